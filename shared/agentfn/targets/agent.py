@@ -31,10 +31,9 @@ class AgentTarget(Target):
     source: AgentSource
 
     async def check(self, request: Request) -> None:
-        if self.source.per_turn:
+        if (agent := await self.source.shared()) is None:
             await super().check(request)
             return
-        agent = await self.source.shared()
         self._options(agent, request)
         deliverable(request.input, apis_of(getattr(agent, "client", None)))
 

@@ -10,6 +10,7 @@ from typing import Any
 from agent_framework import SupportsAgentRun
 
 from agentfn.errors import SetupError
+from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_state, stateful_parts
 
 AgentFactory = Callable[[], SupportsAgentRun | Awaitable[SupportsAgentRun]]
 
@@ -25,34 +26,36 @@ def is_instance(agent: object) -> bool:
 
 class AgentSource:
     def __init__(self, name: str, agent: SupportsAgentRun | AgentFactory, *, per_turn: bool) -> None:
-        self.per_turn = per_turn
         self._name = name
         self._given: Any = agent
+        self._per_turn = per_turn
+        self._checked = False
         self._shared: Any = None
         self._task: asyncio.Task[None] | None = None
         if is_instance(agent):
             if per_turn:
                 raise SetupError(f"`{name}` has per_turn=True, so it needs a factory: pass `lambda: Agent(...)`.")
-            self._check(agent)
+            refuse_shared_state(name, self._require_agent(agent), agent)
+            refuse_nested_approvals(name, agent)
         elif not callable(agent):
             raise SetupError(f"`{name}` must be an agent, or a function that returns one.")
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
-        if not self.per_turn:
-            agent = await self.shared()
+        if (agent := await self.shared()) is not None:
             if getattr(agent, "mcp_tools", None):
                 await self._apart(self._reconnect)
             yield agent
             return
-        agent = self._check(await resolve(self._given()))
+        agent = await self._call_factory()
         async with AsyncExitStack() as stack:
             if isinstance(agent, AbstractAsyncContextManager):
                 await stack.enter_async_context(agent)
             yield agent
 
     async def shared(self) -> Any:
-        while self._shared is None:  # Again, if the host was closed meanwhile.
+        """The agent that all turns share, or `None` if each turn builds its own."""
+        while self._shared is None and not self._per_turn:  # Again, if the host was closed meanwhile.
             await self._apart(self._build)
         return self._shared
 
@@ -77,12 +80,24 @@ class AgentSource:
                 await server.connect(reset=True)
 
     async def _build(self) -> None:
-        agent = self._given if is_instance(self._given) else self._check(await resolve(self._given()))
-        if getattr(agent, "mcp_tools", None):
-            await agent.open()
-        self._shared = agent
+        agent = self._given if is_instance(self._given) else await self._call_factory()
+        if not self._per_turn:
+            if getattr(agent, "mcp_tools", None):
+                await agent.open()
+            self._shared = agent
 
-    def _check(self, agent: Any) -> Any:
+    async def _call_factory(self) -> Any:
+        """The first agent is inspected. If it holds a workflow, every turn gets an agent of its own from then on."""
+        agent = self._require_agent(await resolve(self._given()))
+        if not self._checked:
+            refuse_nested_approvals(self._name, agent)
+            if stateful_parts(agent):
+                refuse_shared_state(self._name, agent, await resolve(self._given()))
+                self._per_turn = True
+            self._checked = True
+        return agent
+
+    def _require_agent(self, agent: Any) -> Any:
         kinds = {kind.__name__ for kind in type(agent).__mro__}
         if "Workflow" in kinds or "WorkflowAgent" in kinds:
             raise SetupError(f"`{self._name}` is a workflow, which keeps state. Pass its factory to add_workflow().")

@@ -9,20 +9,21 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from agent_framework import (
     AgentExecutorRequest,
-    Executor,
-    FunctionExecutor,
     Message,
+    SubWorkflowRequestMessage,
     Workflow,
     WorkflowCheckpoint,
+    WorkflowExecutor,
     WorkflowRunState,
 )
 
 from agentfn.errors import Conflict, Invalid, SetupError
 from agentfn.messages import as_json
 from agentfn.request import Request
-from agentfn.targets import attachments, checkpoints
+from agentfn.targets import attachments, checkpoints, framework
 from agentfn.targets.agent_source import resolve
 from agentfn.targets.base import Outcome, Run, Target
+from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_state
 from agentfn.targets.guard import guard_agents_in
 from agentfn.targets.options import declare, refuse_taken_names
 from agentfn.targets.typed import from_json, members, schema_of, takes_messages
@@ -132,18 +133,14 @@ class WorkflowTarget(Target):
         workflow: Workflow = await resolve(self.factory())
         if self._sample is None:
             self._check_pair(await resolve(self.factory()), workflow)
+        _surface_nested_requests(workflow)
         return workflow
 
     def _check_pair(self, first: Any, second: Any) -> None:
         if not isinstance(first, Workflow):
             raise SetupError(f"The factory of `{self.name}` returned a {type(first).__name__}, and not a Workflow.")
-        seen = {id(part) for part in _with_state(first)}
-        if shared := next((part for part in _with_state(second) if id(part) in seen), None):
-            what = "workflow" if isinstance(shared, Workflow) else f"executor `{shared.id}`"
-            raise SetupError(
-                f"The factory of `{self.name}` returns the same {what} each time, which would carry one caller's "
-                "state to the next. Create it inside the factory."
-            )
+        refuse_shared_state(self.name, first, second)
+        refuse_nested_approvals(self.name, first)
         if first.graph_signature_hash != second.graph_signature_hash:
             raise SetupError(
                 f"The factory of `{self.name}` builds a different graph each time, so no pause could be resumed. "
@@ -174,9 +171,14 @@ async def _reply(run: Run, workflow: Workflow, paused: WorkflowCheckpoint | None
     return replies
 
 
-def _with_state(workflow: Workflow) -> list[Workflow | Executor]:
-    steps = [step for step in checkpoints.executors_of(workflow) if not isinstance(step, FunctionExecutor)]
-    return [*checkpoints.workflows_in(workflow), *steps]
+def _surface_nested_requests(workflow: Workflow) -> None:
+    """The framework drops a nested workflow's request if no step handles it. Such a request goes to the caller."""
+    for outer in checkpoints.workflows_in(workflow):
+        steps = outer.get_executors_list()
+        nested = [step for step in steps if isinstance(step, WorkflowExecutor)]
+        if nested and not any(SubWorkflowRequestMessage in step.input_types for step in steps if step not in nested):
+            for step in nested:
+                framework.pass_requests_on(step)
 
 
 def _preamble(run: Run, options: dict[str, Any]) -> list[Message]:
