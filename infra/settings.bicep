@@ -5,7 +5,7 @@
 func tokenSettings(issuers string, audience string, scopes string, tenantIssuer string) object => {
   AGENTFN_ISSUERS: empty(trim(issuers)) ? tenantIssuer : issuers
   AGENTFN_AUDIENCE: audience
-  AGENTFN_SCOPES: scopes == 'none' ? '' : empty(trim(scopes)) ? 'Agents.Use,Agents.Call' : scopes
+  AGENTFN_SCOPES: empty(trim(scopes)) ? 'Agents.Use,Agents.Call' : scopes
 }
 
 @export()

@@ -52,7 +52,6 @@ Rules:
 Conditions:
   TakesTokens: !Or [!Equals [!Ref Authentication, tokens], !Equals [!Ref Authentication, both]]
   TakesKeys: !Or [!Equals [!Ref Authentication, keys], !Equals [!Ref Authentication, both]]
-  NeedsScope: !And [!Condition TakesTokens, !Not [!Equals [!Ref Scopes, none]]]
   HasBaseUrl: !Not [!Equals [!Ref OpenAiBaseUrl, ""]]
   Streams: !Equals [!Ref Streaming, "true"]
 
@@ -69,7 +68,7 @@ Globals:
         AGENTFN_TURN_SECONDS: "880"
         AGENTFN_ISSUERS: !If [TakesTokens, !Ref Issuers, !Ref AWS::NoValue]
         AGENTFN_AUDIENCE: !If [TakesTokens, !Ref Audience, !Ref AWS::NoValue]
-        AGENTFN_SCOPES: !If [NeedsScope, !Ref Scopes, !Ref AWS::NoValue]
+        AGENTFN_SCOPES: !If [TakesTokens, !Ref Scopes, !Ref AWS::NoValue]
         AGENTFN_API_KEYS: !If [TakesKeys, !Ref ApiKeys, !Ref AWS::NoValue]
         AGENTFN_OWNER_CLAIM: !Ref OwnerClaim
         AGENTFN_USER_HEADER: !Ref UserHeader

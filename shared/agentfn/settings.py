@@ -42,7 +42,8 @@ class Settings:
     store: Store = Store("sqlite", ".agentfn/state.db")
     issuers: tuple[str, ...] = ()
     audience: tuple[str, ...] = ()
-    scopes: tuple[str, ...] = ()
+    scopes: tuple[str, ...] | None = None
+    """`None` when the variable is not set, and empty when it is `none`."""
     owner_claim: str | None = None
     api_keys: tuple[ApiKey, ...] = ()
     user_header: str = "X-Agentfn-User"
@@ -262,7 +263,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "store": _store,
     "issuers": _issuers,
     "audience": _words,
-    "scopes": _words,
+    "scopes": lambda text: () if text.lower() == "none" else _words(text),
     "owner_claim": _matching(r"[^\s,+]+", "the name of one claim"),
     "api_keys": _api_keys,
     "user_header": _user_header,

@@ -15,7 +15,7 @@ from tests.support.docs import examples, run_example
 from tests.support.hosts import ALICE, BOB, Instances
 from tests.support.rows import noise
 
-KEYS = {"API_KEYS": "alice=alice-key,bob=bob-key"}
+KEYS = {"API_KEYS": "alice=alice-key-0123456789,bob=bob-key-0123456789"}
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ async def host(instances):
     return await instances.start(settings=KEYS)
 
 
-def client(host, key="alice-key", **scope):
+def client(host, key="alice-key-0123456789", **scope):
     """`scope` is what a platform's entry point adds to each request."""
     app = asgi_app(host)
     transport = httpx.ASGITransport(lambda asked, receive, send: app({**asked, **scope}, receive, send))
@@ -69,7 +69,7 @@ async def test_a_thread_is_listed_with_its_title_and_its_turns(host):
 async def test_openais_client_pages_through_threads_newest_first(instances, host):
     host.add_agent("b", instances.agent)
     made = [(await host.run(target, "hi", caller=ALICE)).thread_id for target in "ababa"]
-    sdk = openai.AsyncOpenAI(api_key="alice-key", base_url="http://app/v1", http_client=client(host))
+    sdk = openai.AsyncOpenAI(api_key="alice-key-0123456789", base_url="http://app/v1", http_client=client(host))
 
     async def listed(**params):
         pages = sdk.get_api_list(
@@ -120,7 +120,7 @@ async def test_a_caller_exports_and_erases_its_own_data_and_its_users(host):
     assert carols.json() == {"object": "data.deleted", "deleted": True, "threads": 1}
     assert (await client(host).delete("/v1/me/data")).json()["threads"] == 2
     assert await export(client(host)) == ([], end)
-    assert len((await export(client(host, "bob-key")))[0]) == 2
+    assert len((await export(client(host, "bob-key-0123456789")))[0]) == 2
 
 
 async def test_an_export_that_runs_out_of_time_says_where_to_go_on(host):

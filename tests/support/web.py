@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import select
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -56,6 +57,10 @@ class Exchange(BaseHTTPRequestHandler):
 
 class _Listener(ThreadingHTTPServer):
     request_queue_size = 256
+
+    def handle_error(self, request, client_address):
+        # Not to standard error, which a later test may be reading.
+        logging.getLogger(__name__).exception("A stand-in failed.")
 
 
 class WebServer(Service):

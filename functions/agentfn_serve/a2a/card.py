@@ -65,5 +65,5 @@ def _secure(card: wire.AgentCard, settings: Settings) -> None:
         scheme = card.security_schemes[name].open_id_connect_security_scheme
         scheme.open_id_connect_url = f"{issuer}/.well-known/openid-configuration"
         scheme.description = f"A bearer token for the audience {' or '.join(settings.audience)}."
-        for scopes in [[scope] for scope in sorted(settings.scopes)] or [[]]:
+        for scopes in [[scope] for scope in sorted(settings.scopes or ())] or [[]]:
             card.security_requirements.add().schemes[name].list.extend(scopes)

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import inspect
 import os
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -24,6 +25,8 @@ Authenticate = Callable[[Scope], Caller | Awaitable[Caller | None] | None]
 LOCAL_CALLER = Caller("local:user")
 """Whoever uses a server that has no authentication."""
 
+_SHORTEST_KEY = 16
+_PLACEHOLDER = re.compile(r"replace[-_]?(with|me|this)|change[-_]?(me|this)|your[-_](api[-_])?key|^<.*>$|^\$[({]", re.I)
 _PLATFORMS = {"easy-auth": platforms.easy_auth, "api-gateway": platforms.api_gateway}
 
 
@@ -54,6 +57,8 @@ class Authenticator:
         self._tokens: TokenVerifier | None = None
         if custom is None:
             _require_easy_auth_on(settings)
+            if not local:
+                require_strong_keys(settings)
             if settings.issuers:
                 from agentfn_serve.auth import tokens
 
@@ -97,6 +102,16 @@ class Authenticator:
     def _blind(self, key: str) -> bytes:
         # Keys are compared as hashes under a secret salt, so the time taken says nothing of how close a guess was.
         return hashlib.blake2b(key.encode(), key=self._salt).digest()
+
+
+def require_strong_keys(settings: Settings) -> None:
+    """Refuse an API key that a stranger could guess: a short one, or a placeholder from a manual."""
+    for entry in settings.api_keys:
+        if len(entry.key) < _SHORTEST_KEY or _PLACEHOLDER.search(entry.key):
+            raise SetupError(
+                f"In AGENTFN_API_KEYS, the key of `{entry.name}` is a placeholder or is under {_SHORTEST_KEY} "
+                "characters, so it could be guessed. Make one with: openssl rand -hex 32"
+            )
 
 
 def _require_easy_auth_on(settings: Settings) -> None:

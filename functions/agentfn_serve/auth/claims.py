@@ -16,8 +16,13 @@ Claims = Mapping[str, Any]
 
 def caller_from(claims: Claims, settings: Settings, token: str | None, *, provider: str | None = None) -> Caller:
     """`provider` names who vouched for claims that may have no `iss`; Easy Auth calls Entra `easy-auth/aad`."""
-    _require_scope(claims, settings.scopes)
+    if settings.scopes:
+        _require_one_of(claims, settings.scopes)
     if provider == "easy-auth/aad" or entra.issued(claims.get("iss"), claims.get("tid")):
+        # A person who signed in through Easy Auth's own page has an ID token's claims, which hold no scope.
+        signed_in = provider == "easy-auth/aad" and not entra.is_application(claims)
+        if settings.scopes is None and not signed_in:
+            _require_any_grant(claims)
         # `sub` differs for each application and token version; `oid` does not.
         authority, subject = f"entra:{quote(_text(claims, 'tid'))}", "oid"
     elif provider and not claims.get("iss"):
@@ -41,9 +46,25 @@ def _text(claims: Claims, name: str) -> str:
     return text
 
 
-def _require_scope(claims: Claims, wanted: tuple[str, ...]) -> None:
-    if not wanted:
-        return
+def _require_one_of(claims: Claims, wanted: tuple[str, ...]) -> None:
+    held = _scopes_and_roles(claims)
+    if not any(scope in held for scope in wanted):
+        raise Forbidden(
+            f"The token needs one of these scopes or roles: {', '.join(wanted)}.", code="insufficient_scope"
+        )
+
+
+def _require_any_grant(claims: Claims) -> None:
+    """Entra gives any application in a tenant a token for any audience. A scope or role shows that it was let in."""
+    if not any(_scopes_and_roles(claims)):
+        raise Forbidden(
+            "The token has no scope and no role. Grant the caller one of this API's, "
+            "or set AGENTFN_SCOPES=none to admit every application in the tenant.",
+            code="insufficient_scope",
+        )
+
+
+def _scopes_and_roles(claims: Claims) -> list[object]:
     held: list[object] = []
     for name in ("scp", "scope", "roles"):
         match claims.get(name):
@@ -51,7 +72,4 @@ def _require_scope(claims: Claims, wanted: tuple[str, ...]) -> None:
                 held += text.split() if name != "roles" else [text]
             case list(items):
                 held += items
-    if not any(scope in held for scope in wanted):
-        raise Forbidden(
-            f"The token needs one of these scopes or roles: {', '.join(wanted)}.", code="insufficient_scope"
-        )
+    return held

@@ -1,6 +1,7 @@
 """What is particular to the addresses of Microsoft Entra ID."""
 
 import re
+from collections.abc import Mapping
 
 from agentfn import is_loopback
 
@@ -35,3 +36,8 @@ def tenant_of(issuer: str) -> str | None:
 def issued(claims_issuer: object, tenant: object) -> bool:
     """Whether a token with this `iss` and `tid` is that Entra tenant's own."""
     return isinstance(claims_issuer, str) and isinstance(tenant, str) and tenant_of(claims_issuer) == tenant
+
+
+def is_application(claims: Mapping[str, object]) -> bool:
+    """Whether the claims are an application's own, with no person behind them."""
+    return claims.get("idtyp") == "app" or claims.get("sub") in (None, claims.get("oid"))

@@ -10,6 +10,7 @@ from agent_framework import Message
 from agentfn import AgentfnError, Host, Settings, SetupError, Unavailable, Unreadable, model_client, uses_demo_model
 from agentfn_serve import monitoring
 from agentfn_serve.auth import Authenticator
+from agentfn_serve.auth.authenticator import require_strong_keys
 from agentfn_serve.auth.discovery import fetch_keys
 from agentfn_serve.cli.app import add_app_argument, describe, load_host
 from agentfn_serve.cli.owner import run_and_close, store_name
@@ -107,8 +108,7 @@ async def _authentication(host: Host) -> str:
         )
     if host.authenticate:
         return "the app's own function"
-    if short := [entry.name for entry in settings.api_keys if len(entry.key) < 16]:
-        raise _Warning(f"The key of `{short[0]}` is short enough to guess. Make one with: openssl rand -hex 32")
+    require_strong_keys(settings)
     sources = {
         "API keys": settings.api_keys,
         "bearer tokens": settings.issuers,

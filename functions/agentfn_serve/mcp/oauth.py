@@ -38,4 +38,4 @@ def _scopes(settings: Settings) -> tuple[str, ...]:
     """What a client is to ask for. Entra would take a bare name for one of Microsoft Graph's scopes."""
     if (urlsplit(settings.issuers[0]).hostname or "").startswith(("login.microsoftonline.", "sts.windows.")):
         return (f"{settings.audience[0]}/.default",)
-    return settings.scopes
+    return settings.scopes or ()

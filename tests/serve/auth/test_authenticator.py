@@ -5,7 +5,7 @@ import pytest
 
 from agentfn import Caller, Invalid, SetupError, Unauthenticated
 
-KEYS = "alice=key-a,alice=key-new,bob=key-b=="
+KEYS = "alice=key-a-0123456789ab,alice=key-new-0123456789ab,bob=key-b-0123456789ab=="
 USER = "x-agentfn-user"
 
 
@@ -22,13 +22,35 @@ async def test_a_telegram_bot_alone_starts_and_admits_nobody_else(gate):
             await check(token, ("host", "localhost"))
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        "a",
+        "FIRST-KEY",
+        "replace-with-a-random-key",
+        "replace-with-another",
+        "CHANGE_ME_in_production",
+        "${WEB_API_KEY_VALUE}",
+    ],
+)
+async def test_a_key_that_could_be_guessed_serves_only_on_loopback(gate, key):
+    with pytest.raises(SetupError, match=r"the key of `web`.*openssl rand -hex 32"):
+        gate(api_keys=f"{KEYS},web={key}")
+    assert await gate(api_keys=f"web={key}", local=True)(key) == Caller("web")
+
+
 async def test_a_keys_name_is_the_callers_id(gate):
     check = gate(api_keys=KEYS)
-    assert [(await check(key)).id for key in ("key-a", "key-new", "key-b==")] == ["alice", "alice", "bob"]
-    assert await check(None, ("Authorization", " bearer   key-a ")) == Caller("alice")
+    assert [
+        (await check(key)).id for key in ("key-a-0123456789ab", "key-new-0123456789ab", "key-b-0123456789ab==")
+    ] == ["alice", "alice", "bob"]
+    assert await check(None, ("Authorization", " bearer   key-a-0123456789ab ")) == Caller("alice")
 
 
-@pytest.mark.parametrize("value", ["", "Bearer", "key-a", "Basic key-a", "Bearer key-", "Bearer alice", b"Bearer \xff"])
+@pytest.mark.parametrize(
+    "value",
+    ["", "Bearer", "key-a-0123456789ab", "Basic key-a-0123456789ab", "Bearer key-", "Bearer alice", b"Bearer \xff"],
+)
 async def test_anything_but_a_known_key_is_refused_even_on_loopback(gate, value):
     with pytest.raises(Unauthenticated):
         await gate(api_keys=KEYS, local=True)(None, ("authorization", value), ("host", "localhost"))
@@ -36,19 +58,21 @@ async def test_anything_but_a_known_key_is_refused_even_on_loopback(gate, value)
 
 async def test_two_credentials_are_refused(gate):
     with pytest.raises(Invalid, match="Authorization"):
-        await gate(api_keys=KEYS)("key-a", ("authorization", "Bearer key-b=="))
+        await gate(api_keys=KEYS)("key-a-0123456789ab", ("authorization", "Bearer key-b-0123456789ab=="))
 
 
 async def test_the_user_header_divides_the_callers_own_space(gate):
-    assert await gate(api_keys=KEYS)("key-a", (USER, " bob ")) == Caller("alice", "bob")
+    assert await gate(api_keys=KEYS)("key-a-0123456789ab", (USER, " bob ")) == Caller("alice", "bob")
     check = gate(api_keys=KEYS, user_header="X-OpenWebUI-User-Id")
-    assert await check("key-a", ("x-openwebui-user-id", "é" * 256), (USER, "x")) == Caller("alice", "é" * 256)
+    assert await check("key-a-0123456789ab", ("x-openwebui-user-id", "é" * 256), (USER, "x")) == Caller(
+        "alice", "é" * 256
+    )
 
 
 @pytest.mark.parametrize("values", [["a", "b"], ["a, b"], [""], ["x" * 257], [b"\xe9"], ["a\x00"]])
 async def test_an_ambiguous_user_header_is_refused(gate, values):
     with pytest.raises(Invalid, match="X-Agentfn-User"):
-        await gate(api_keys=KEYS)("key-a", *[(USER, value) for value in values])
+        await gate(api_keys=KEYS)("key-a-0123456789ab", *[(USER, value) for value in values])
 
 
 def by_name(scope):
@@ -65,7 +89,7 @@ async def test_a_custom_function_replaces_the_settings(gate, custom):
     check = gate(api_keys=KEYS, custom=custom, local=True)
     assert await check(None, ("name", "carol"), (USER, "u")) == Caller("carol", "u")
     with pytest.raises(Unauthenticated):
-        await check("key-a")
+        await check("key-a-0123456789ab")
 
 
 async def test_the_header_cannot_change_a_user_that_a_custom_function_named(gate):
@@ -83,7 +107,7 @@ def test_api_keys_load_no_token_library_or_model_sdk():
 import sys
 from agentfn import Settings
 from agentfn_serve.auth import Authenticator
-Authenticator(Settings.load({"AGENTFN_API_KEYS": "a=b"}))
+Authenticator(Settings.load({"AGENTFN_API_KEYS": "a=" + "b" * 16}))
 print(*{"jwt", "cryptography", "openai"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

@@ -70,13 +70,13 @@ async def test_known_keys_serve_through_an_outage_for_a_day(gate, issuer):
 
 
 async def test_with_no_keys_an_outage_is_503_and_the_issuer_is_not_flooded(gate, issuer):
-    check, issuer.down = gate(issuer.environ, api_keys="ops=key"), True
+    check, issuer.down = gate(issuer.environ, api_keys="ops=" + "k" * 16), True
     await check.authenticator.warm()
     for _ in range(5):
         with pytest.raises(Unavailable):
             await check(issuer.mint())
     assert issuer.fetches == {"discovery": 1}
-    assert (await check("key")).id == "ops"
+    assert (await check("k" * 16)).id == "ops"
     issuer.down = False
     check.now += keys.RETRY_SECONDS
     assert (await check(issuer.mint())).id.endswith("#alice")

@@ -22,7 +22,7 @@ def event(authorizer):
 
 async def test_platform_identity_counts_only_when_switched_on(gate):
     with pytest.raises(Unauthenticated):
-        await gate({"WEBSITE_AUTH_ENABLED": "True"}, api_keys="a=k")(
+        await gate({"WEBSITE_AUTH_ENABLED": "True"}, api_keys="a=" + "k" * 16)(
             None, principal("aad", *PERSON), **event({"principalId": "alice"})
         )
 
@@ -36,12 +36,26 @@ def test_easy_auth_that_is_off_stops_the_start(gate, enabled):
 async def test_an_entra_person_is_one_caller_by_easy_auth_and_by_token(gate, issuer):
     url = f"{issuer.url}/tenant/v2.0"
     check = gate({**EASY_AUTH, **issuer.environ}, issuers=url)
-    assert await check(None, principal("aad", *PERSON)) == await check(issuer.mint(iss=url, tid="tenant", oid="person"))
+    assert await check(None, principal("aad", *PERSON)) == await check(
+        issuer.mint(iss=url, tid="tenant", oid="person", scp="use")
+    )
 
 
 async def test_easy_auth_providers_are_kept_apart(gate):
     check = gate(EASY_AUTH)
     assert len({await check(None, principal(name, *PERSON)) for name in ("aad", "google", "github")}) == 3
+
+
+async def test_an_application_with_no_role_is_refused_by_easy_auth_and_api_gateway(gate):
+    application = [*PERSON[:2], (NAME, "person")]
+    claims = {"iss": "https://login.microsoftonline.com/t/v2.0", "tid": "t", "oid": "app", "sub": "app"}
+    for check, arguments, scope in (
+        (lambda **more: gate(EASY_AUTH, **more), [principal("aad", *application)], {}),
+        (lambda **more: gate(platform_identity="api-gateway", **more), [], event({"jwt": {"claims": claims}})),
+    ):
+        with pytest.raises(Forbidden, match="no scope and no role"):
+            await check()(None, *arguments, **scope)
+        assert await check(scopes="none")(None, *arguments, **scope)
 
 
 async def test_scopes_apply_to_easy_auth(gate):

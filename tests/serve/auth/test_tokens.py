@@ -27,7 +27,8 @@ def claims_of(token):
 
 
 def entra_token(issuer, tenant=TENANT, version="/v2.0", **claims):
-    return issuer.mint(**{"iss": f"{issuer.url}/{tenant}{version}", "tid": tenant, "oid": "person", **claims})
+    usual = {"iss": f"{issuer.url}/{tenant}{version}", "tid": tenant, "oid": "person", "scp": "use"}
+    return issuer.mint(**usual | claims)
 
 
 @pytest.mark.parametrize("algorithm", ["RS256", "PS256", "ES256", "EdDSA"])
@@ -163,6 +164,15 @@ async def test_one_of_the_scopes_or_roles_is_enough(gate, issuer, claims):
 async def test_a_token_with_none_of_the_scopes_is_forbidden(gate, issuer, claims):
     with pytest.raises(Forbidden, match="use, Admin"):
         await gate(issuer.environ, scopes="use,Admin")(issuer.mint(**claims))
+
+
+@pytest.mark.parametrize("claims", [{"scp": None}, {"scp": " ", "roles": []}])
+async def test_an_entra_token_needs_some_scope_or_role_unless_the_setting_says_none(gate, issuer, claims):
+    tenant = {"issuers": f"{issuer.url}/{TENANT}/v2.0"}
+    with pytest.raises(Forbidden, match="AGENTFN_SCOPES=none"):
+        await gate(issuer.environ, **tenant)(entra_token(issuer, **claims))
+    assert await gate(issuer.environ, **tenant)(entra_token(issuer, **claims | {"roles": ["Any"]}))
+    assert await gate(issuer.environ, **tenant, scopes="None")(entra_token(issuer, **claims))
 
 
 async def test_the_owner_claim_isolates_within_its_issuer(gate, issuer):

@@ -20,7 +20,9 @@ class Bot:
 
     def __init__(self, telegram, env, **arguments):
         self.telegram = telegram
-        self.host = Host(settings=Settings.load({**telegram.env, **env, "AGENTFN_API_KEYS": "unused=key"}), **arguments)
+        self.host = Host(
+            settings=Settings.load({**telegram.env, **env, "AGENTFN_API_KEYS": "unused=" + "k" * 16}), **arguments
+        )
         add_targets(self.host)
         listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
