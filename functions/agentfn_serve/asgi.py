@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentfn import AgentfnError, Host, NotFound, SetupError, Unavailable, telemetry
+from agentfn import AgentfnError, Host, NotFound, SetupError, not_set_up, telemetry
 from agentfn_serve import monitoring
 from agentfn_serve.auth import Authenticator, cors
 from agentfn_serve.protocols import PROTOCOLS, add_couriers, protocol_at
@@ -113,5 +113,5 @@ def _public(cause: Exception, scope: Scope) -> AgentfnError:
         return cause
     telemetry.log_failure("A request failed.", cause)
     if isinstance(cause, SetupError):
-        return Unavailable("This server is not set up correctly. Its log says what to fix.", code="setup_error")
+        return not_set_up()
     return AgentfnError("The server failed. Its log says where.")

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentfn import AgentfnError, Host, SetupError
 from agentfn_serve.asgi import asgi_app
-from agentfn_serve.collector import collect_less_often
+from agentfn_serve.process import collect_less_often, widen_thread_pool
 
 Payload = dict[str, Any]
 
@@ -34,6 +34,7 @@ def lambda_handler(host: Host) -> Callable[[Payload, LambdaContext], Payload]:
     # One loop for the instance's life, because open connections belong to it.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
+    widen_thread_pool(loop)
     mangum = Mangum(_behind_gateway(asgi_app(host, platform="aws")), lifespan="off")
 
     def handler(event: Payload, context: LambdaContext) -> Payload:

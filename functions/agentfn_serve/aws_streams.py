@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from agentfn import Host
 from agentfn_serve.asgi import asgi_app
 from agentfn_serve.cli.app import load_host
-from agentfn_serve.collector import collect_less_often
+from agentfn_serve.process import collect_less_often
 
 
 def serve(host: Host) -> None:

@@ -1,5 +1,6 @@
 """The Azure Functions entry point."""
 
+import asyncio
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
@@ -12,7 +13,7 @@ from starlette.types import Scope
 from agentfn import Host
 from agentfn_serve.asgi import PROTOCOLS, asgi_app
 from agentfn_serve.azure_streams import run_asgi
-from agentfn_serve.collector import collect_less_often
+from agentfn_serve.process import collect_less_often, widen_thread_pool
 
 # Past `functionTimeout` in host.json, the host restarts the worker and every other turn on it.
 _WORK_SECONDS = 29 * 60
@@ -27,10 +28,12 @@ def function_app(host: Host) -> func.FunctionApp:
     app = func.FunctionApp(http_auth_level=func.AuthLevel.ANONYMOUS)
 
     async def http(request: Request) -> Response:
+        widen_thread_pool(asyncio.get_running_loop())
         _restore_address(request.scope, host.settings.public_url)
         return await run_asgi(asgi, request)
 
     async def worker(message: func.QueueMessage) -> None:
+        widen_thread_pool(asyncio.get_running_loop())
         await host.work(message.get_body().decode(), seconds_left=_WORK_SECONDS)
 
     async def maintenance(timer: func.TimerRequest) -> None:

@@ -1,7 +1,8 @@
 """Runs Microsoft Agent Framework agents and workflows in turns, on durable threads."""
 
 from agentfn import limits, telemetry
-from agentfn.clock import Clock
+from agentfn.blocking import call_app
+from agentfn.clock import Clock, poll_delays
 from agentfn.context import CurrentTurn, current_turn
 from agentfn.engine.engine import Courier
 from agentfn.engine.stream import TurnStream
@@ -20,11 +21,12 @@ from agentfn.errors import (
     Unauthenticated,
     Unavailable,
     Unreadable,
+    not_set_up,
 )
 from agentfn.host import Host
 from agentfn.identity import Caller, digest
 from agentfn.ids import item_id, locate_item, paused_turn
-from agentfn.messages import as_json, data_bytes
+from agentfn.messages import as_json, data_bytes, json_or_text
 from agentfn.models import model_client, uses_demo_model
 from agentfn.queues import Queue
 from agentfn.request import ClientTool, Reply, TurnArguments
@@ -94,15 +96,19 @@ __all__ = [
     "Unreadable",
     "Usage",
     "as_json",
+    "call_app",
     "current_turn",
     "data_bytes",
     "digest",
     "is_loopback",
     "item_id",
+    "json_or_text",
     "limits",
     "locate_item",
     "model_client",
+    "not_set_up",
     "paused_turn",
+    "poll_delays",
     "telemetry",
     "uses_demo_model",
 ]

@@ -3,10 +3,7 @@
 A message is safe to show to the caller: it holds no token, key, prompt or upstream text.
 """
 
-from typing import TYPE_CHECKING, ClassVar
-
-if TYPE_CHECKING:
-    from agentfn.turn import Turn
+from typing import Any, ClassVar
 
 
 class SetupError(Exception):
@@ -30,8 +27,13 @@ class AgentfnError(Exception):
         self.retry_after = retry_after
         self.tools_ran = False
         """A tool ran before the failure, so a blind retry may repeat its effect."""
-        self.turn: Turn | None = None
-        """The turn that failed, or `None` if the request was refused before it became one."""
+        self.turn: Any = None
+        """The `Turn` that failed, or `None` if the request was refused before it became one."""
+
+    @property
+    def transient(self) -> bool:
+        """Whether a service is only away for now, so that the same call may succeed with nothing fixed."""
+        return False
 
 
 class Invalid(AgentfnError):
@@ -93,6 +95,10 @@ class Unavailable(AgentfnError):
 
     status, default_code = 503, "unavailable"
 
+    @property
+    def transient(self) -> bool:
+        return self.code != "setup_error"
+
 
 class TimedOut(AgentfnError):
     """A foreground turn passed its deadline."""
@@ -104,6 +110,15 @@ class Unreadable(Unavailable):
     """A stored row is in a newer format, needs a missing key, or is damaged. It is left as it is."""
 
     default_code = "unreadable_row"
+
+    @property
+    def transient(self) -> bool:
+        return False
+
+
+def not_set_up() -> Unavailable:
+    """What a caller is told in place of a `SetupError`, whose text is for the operator."""
+    return Unavailable("This server is not set up correctly. Its log says what to fix.", code="setup_error")
 
 
 def error_for(status: int) -> type[AgentfnError]:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from agentfn.clock import Clock
 from agentfn.engine.engine import Courier, Engine
+from agentfn.engine.follow import follow
 from agentfn.engine.foreground import run_foreground
 from agentfn.engine.stream import TurnStream
 from agentfn.errors import Forbidden, SetupError
 from agentfn.identity import Caller
 from agentfn.queues import Queue, open_queue
-from agentfn.request import Input, Request, TurnArguments, make_request
+from agentfn.request import Input, TurnArguments, TurnRequest, make_request
 from agentfn.settings import Settings
 from agentfn.space import Space, TargetInfo, describe, find_target
 from agentfn.tables import Table, open_table
@@ -21,6 +22,7 @@ from agentfn.targets.agent import AgentTarget
 from agentfn.targets.agent_source import AgentFactory, AgentSource
 from agentfn.targets.base import Target
 from agentfn.targets.options import OptionsPolicy
+from agentfn.threads.addresses import turn_ref
 from agentfn.threads.owner import Owner
 from agentfn.turn import Event, Turn
 
@@ -126,12 +128,14 @@ class Host:
 
     async def run(self, name: str, input: Input = None, *, caller: Caller, **arguments: Unpack[TurnArguments]) -> Turn:
         """Run one turn. It raises if the turn is refused or fails. A background turn returns once it is accepted."""
-        request = await self._request(name, input, caller, arguments)
+        target, request = await self._request(name, input, caller, arguments)
         if request.background:
             from agentfn.engine.jobs import accept
 
-            return await accept(self._engine, request)
-        return (await TurnStream(run_foreground(self._engine, request, streaming=False)).result()).unless_failed()
+            return await accept(self._engine, target, request)
+        return (
+            await TurnStream(run_foreground(self._engine, target, request, streaming=False)).result()
+        ).unless_failed()
 
     def stream(
         self, name: str, input: Input = None, *, caller: Caller, **arguments: Unpack[TurnArguments]
@@ -141,10 +145,11 @@ class Host:
         async def batches() -> AsyncGenerator[list[Event], None]:
             if arguments.get("background"):
                 accepted = await self.run(name, input, caller=caller, **arguments)
-                source = self.space(caller).follow(accepted.id).batches()
+                thread = self._engine.thread(self.space(caller).owner, turn_ref(accepted.id).thread)
+                source = follow(self._engine, thread, accepted)
             else:
                 source = run_foreground(
-                    self._engine, await self._request(name, input, caller, arguments), streaming=True
+                    self._engine, *await self._request(name, input, caller, arguments), streaming=True
                 )
             async with aclosing(source):
                 async for batch in source:
@@ -241,9 +246,13 @@ class Host:
         for target in self._targets.values():
             await target.close()
 
-    async def _request(self, name: str, input: Input, caller: Caller, arguments: TurnArguments) -> Request:
-        space = self.space(caller, arguments.get("protocol"))
-        return make_request(await space.authorized(name), caller, space.owner, input, arguments)
+    async def _request(
+        self, name: str, input: Input, caller: Caller, arguments: TurnArguments
+    ) -> tuple[Target, TurnRequest]:
+        arrived, space = self._engine.clock.now(), self.space(caller, arguments.get("protocol"))
+        target = await space.authorized(name)
+        arguments = arguments if target.store else {**arguments, "store": False}
+        return target, make_request(target.name, caller, space.owner, arrived, input, arguments)
 
     def _place(self) -> tuple[Any, str, Any]:
         settings = self.settings

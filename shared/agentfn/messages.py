@@ -42,6 +42,14 @@ def as_json(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_show))
 
 
+def json_or_text(text: str) -> Any:
+    """What the text holds as JSON, or else the text itself. A model's arguments and a person's answer may be either."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def data_bytes(uri: str) -> bytes:
     """What a `data:` URL holds, such as that of a `File`."""
     header, _, data = uri.partition(",")
@@ -94,10 +102,10 @@ def decode_messages(encoded: bytes) -> list[Message]:
 
 
 def _store(message: Message) -> _Stored:
-    # The framework marks where it found a message with `_attribution`. That is true of one run only.
-    properties = {key: value for key, value in message.additional_properties.items() if key != "_attribution"}
     contents = [_store_content(content) for content in message.contents]
-    return _Stored(message.role, contents, message.author_name, message.message_id, properties or None)
+    return _Stored(
+        message.role, contents, message.author_name, message.message_id, message.additional_properties or None
+    )
 
 
 def _store_content(content: Content) -> str | dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import msgspec
 from agent_framework import Content, Message
@@ -15,9 +15,6 @@ from agentfn.ids import paused_turn
 from agentfn.messages import encode_messages, to_json
 from agentfn.threads.owner import Owner
 from agentfn.transcript import resumed_turn
-
-if TYPE_CHECKING:
-    from agentfn.targets.base import Target
 
 Input = str | Message | Content | Sequence[str | Message | Content] | object | None
 """Text, messages or contents. Any other object is sent as its JSON, for a workflow with a typed start."""
@@ -76,10 +73,11 @@ class TurnArguments(TypedDict, total=False):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
-    target: "Target"
+class TurnRequest:
+    target: str
     caller: Caller
     owner: Owner
+    arrived: float
     input: list[Message]
     answers: Mapping[str, Any]
     options: Mapping[str, Any]
@@ -105,10 +103,12 @@ class Request:
         """A hash of all that decides what the turn does, and what it keeps."""
         extra = msgspec.json.decode(self.extra)
         rest = [self.answers, self.options, self.parent, self.background, self.context, extra]
-        return digest(self.target.name, encode_messages(self.input), _json(rest, "options", sort=True), self.shared)
+        return digest(self.target, encode_messages(self.input), _json(rest, "options", sort=True), self.shared)
 
 
-def make_request(target: "Target", caller: Caller, owner: Owner, input: Input, arguments: TurnArguments) -> Request:
+def make_request(
+    target: str, caller: Caller, owner: Owner, arrived: float, input: Input, arguments: TurnArguments
+) -> TurnRequest:
     if unknown := arguments.keys() - TurnArguments.__annotations__.keys():
         raise TypeError(f"A turn takes no argument named {min(unknown)!r}.")
     for name in ("thread", "parent", "idempotency_key", "label", "group"):
@@ -129,22 +129,23 @@ def make_request(target: "Target", caller: Caller, owner: Owner, input: Input, a
             transcript = messages
     store = arguments.get("store")
     keep: Literal["all", "pauses", "nothing"] = (
-        "nothing" if store is False or not target.store else "pauses" if store == "pauses" else "all"
+        "nothing" if store is False else "pauses" if store == "pauses" else "all"
     )
     if arguments.get("background") and keep != "all":
         raise Invalid("A background turn has to be stored, so it needs `store` to be on.", param="store")
     _json(answers, "answers")
-    return Request(
+    return TurnRequest(
         target=target,
         caller=caller,
         owner=owner,
+        arrived=arrived,
         input=messages,
         answers=answers,
         options={name: value for name, value in (arguments.get("options") or {}).items() if value is not None},
         thread=thread,
         parent=parent,
         transcript=transcript,
-        key=arguments.get("idempotency_key") if keep == "all" else None,
+        key=arguments.get("idempotency_key"),
         keep=keep,
         background=bool(arguments.get("background")),
         resent=bool(arguments.get("resent")),

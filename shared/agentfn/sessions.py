@@ -10,7 +10,7 @@ from agentfn.engine.by_hand import write_turn
 from agentfn.errors import NotFound
 from agentfn.identity import digest
 from agentfn.messages import encode_messages
-from agentfn.targets.base import Outcome, Run
+from agentfn.targets.base import Outcome, TurnInput
 from agentfn.targets.session import decode_session, encode_session
 from agentfn.threads.history import Past, ancestors
 from agentfn.threads.state import load_state
@@ -61,17 +61,17 @@ class Sessions(SessionStore):
             messages = rest.state.pop(_HISTORY)["messages"]
         own_id = ""
 
-        def write(run: Run) -> Outcome:
+        def write(turn: TurnInput) -> Outcome:
             nonlocal own_id
-            own_id, state = run.session_id, encode_session(rest, run.session_id)
-            stored = run.past.messages()
+            own_id, state = turn.session_id, encode_session(rest, turn.session_id)
+            stored = turn.past.messages()
             for read_from, count, hashed in (
                 _READ.get(session, ("", 0, "")),
                 (own_id, len(stored), digest(encode_messages(stored))),
             ):
                 if read_from == own_id and digest(encode_messages(messages[:count])) == hashed:
                     return Outcome(
-                        input=messages[count:], state=state, asked=() if messages[count:] else run.past.asked
+                        input=messages[count:], state=state, asked=() if messages[count:] else turn.past.asked
                     )
             return Outcome(input=messages, state=state, restart=True)
 

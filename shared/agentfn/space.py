@@ -9,24 +9,26 @@ from typing import Any, Literal
 import msgspec
 
 from agentfn import limits
-from agentfn.engine import follow, items, owner_data, views
+from agentfn.blocking import resolve
+from agentfn.engine import follow, items, line, owner_data
 from agentfn.engine.by_hand import write_turn
-from agentfn.engine.engine import Engine, thread_of, turn_ref
+from agentfn.engine.engine import Engine
 from agentfn.engine.stream import TurnStream
 from agentfn.errors import Conflict, Forbidden, Invalid, NotFound
 from agentfn.identity import Caller
 from agentfn.ids import THREAD_PREFIX, TurnRef
 from agentfn.request import Input, make_request, to_messages
-from agentfn.targets.agent_source import resolve
 from agentfn.targets.attachments import deliverable
-from agentfn.targets.base import Outcome, Run, Target
-from agentfn.threads import rewrite
-from agentfn.threads.claim import new_head, no_such_turn
+from agentfn.targets.base import Outcome, Target, TurnInput
+from agentfn.threads import rewrite, views
+from agentfn.threads.addresses import thread_of, turn_ref
+from agentfn.threads.claim import new_head
 from agentfn.threads.history import ancestors
 from agentfn.threads.owner import Owner
+from agentfn.threads.reading import is_visible, read_turn
 from agentfn.threads.records import METADATA, Blob, Head, Open, TurnRow
 from agentfn.threads.removal import mark_deleted, sweep
-from agentfn.threads.thread import ALL_TURNS, Change, Thread, no_such_thread
+from agentfn.threads.thread import ALL_TURNS, Change, Thread, no_such_thread, no_such_turn
 from agentfn.transcript import one_call_each
 from agentfn.turn import Event, ThreadInfo, Turn
 
@@ -128,12 +130,12 @@ class Space:
         messages = one_call_each(deliverable(to_messages(input), ("chat", "responses")))
         for each in self.engine.targets.values():
             if head.target in (None, each.name) and await self._may_use(each):
-                each.allowed_options(make_request(each, self.caller, self.owner, messages, {}))
+                each.allowed_options(make_request(each.name, self.caller, self.owner, 0, messages, {}))
 
-        def write(run: Run) -> Outcome:
-            if run.past.asked:
+        def write(turn: TurnInput) -> Outcome:
+            if turn.past.asked and not (turn.past.parent and turn.past.parent.dismissed):
                 raise Conflict("This thread is paused. Answer it, or send a message, in a turn.", code="thread_paused")
-            return Outcome(input=messages, state=run.past.state)
+            return Outcome(input=messages, state=turn.past.state)
 
         return await write_turn(
             self.engine, self.caller, self.owner, head.target or "", THREAD_PREFIX + found.id, write
@@ -142,7 +144,7 @@ class Space:
     async def delete_thread(self, thread: str, target: str | None = None) -> None:
         """Its open turns are cancelled."""
         found, seen = await self.locate(thread, target)
-        await mark_deleted(found, lambda head: head.generation == seen.generation)
+        await mark_deleted(found, lambda head: head.generation == seen.generation, by_caller=True)
         await sweep(found)
 
     async def history(self, thread: str, target: str | None = None, *, last: int | None = None) -> list[Turn]:
@@ -154,54 +156,53 @@ class Space:
         """A turn and those that it saw, oldest first: all of them, or the last few."""
         thread, ref, found = await self._find(turn_id)
         if isinstance(found, Open):
-            return [await follow.view(thread, found)]
+            return [await read_turn(thread, found)]
         return _shown(thread, thread.live(thread.head), await ancestors(thread, ref.position, last))
 
     async def all_turns(self, thread: str, target: str | None = None, *, since: str | None = None) -> list[Turn]:
         """A thread's turns in order of arrival, failed, open and branches too: all, or from the turn `since` on."""
         found, head = await self.locate(thread, target)
         if head.open:
-            await follow.look(self.engine, found, TurnRef(found.id, 0, ""))
+            await line.look(self.engine, found, TurnRef(found.id, 0, ""))
             head = found.live(found.head)
-        first, memory = turn_ref(since).position if since else 1, found.memory
+        first, cache = turn_ref(since).position if since else 1, found.cache
         positions = [position for position in range(first, head.last + 1) if not head.entry(position)]
-        if missing := [position for position in positions if position not in memory.turns]:
-            await found.read_turns(memory, missing[-1], ALL_TURNS, missing[0])
-        ended = [memory.turns[position] for position in positions if position in memory.turns]
-        opened = [
-            await follow.view(found, entry) for entry in head.open if not entry.hidden and entry.position >= first
-        ]
+        if missing := [position for position in positions if position not in cache.turns]:
+            await found.read_turns(cache, missing[-1], ALL_TURNS, missing[0])
+        ended = [cache.turns[position] for position in positions if position in cache.turns]
+        opened = [await read_turn(found, entry) for entry in head.open if not entry.hidden and entry.position >= first]
         return sorted([*_shown(found, head, ended), *opened], key=lambda turn: turn.id)
 
     async def turn(self, turn_id: str) -> Turn:
         thread, _, found = await self._find(turn_id)
-        return await follow.view(thread, found)
+        return await read_turn(thread, found)
 
     def follow(self, turn_id: str) -> TurnStream:
         """A turn's events from its start, on any instance. Closing the stream does not cancel the turn."""
 
         async def batches() -> AsyncGenerator[list[Event], None]:
-            async with aclosing(follow.follow(self.engine, *await self._find(turn_id))) as events:
+            thread, _, found = await self._find(turn_id)
+            async with aclosing(follow.follow(self.engine, thread, await read_turn(thread, found), found)) as events:
                 async for batch in events:
                     yield batch
 
         return TurnStream(batches())
 
-    async def cancel(self, turn_id: str, *, paused: bool = False) -> Turn:
-        """Cancel an open turn and, with `paused`, a paused one. Returns the turn as it then stands."""
+    async def cancel(self, turn_id: str, *, paused: bool = True) -> Turn:
+        """Cancel an open turn or, unless `paused` is false, a paused one. Returns the turn as it then stands."""
         thread, ref, found = await self._find(turn_id)
         if isinstance(found, Open):
-            await rewrite.cancel_open(thread, ref)
+            await line.cancel(self.engine, thread, found)
         row = await thread.turn(ref.position)
         if paused and row and row.status == "paused" and not row.dismissed:
             await rewrite.dismiss(thread, ref)
-        return await follow.view(thread, await thread.turn(ref.position))
+        return await read_turn(thread, await thread.turn(ref.position))
 
     async def delete_turn(self, turn_id: str) -> None:
         """Remove a turn's content. The turns after it stay, and no longer see it."""
         thread, ref, found = await self._find(turn_id)
         if isinstance(found, Open):
-            await rewrite.cancel_open(thread, ref)
+            await line.cancel(self.engine, thread, found)
         await rewrite.delete(thread, ref)
 
     async def delete_input(self, turn_id: str, index: int) -> None:
@@ -253,8 +254,8 @@ class Space:
     async def _find(self, turn_id: str) -> tuple[Thread, TurnRef, Open | TurnRow]:
         ref = turn_ref(limits.check_id(turn_id, "turn"))
         thread = self.engine.thread(self.owner, ref.thread)
-        found = await follow.look(self.engine, thread, ref)
-        if found is None or (found.hidden if isinstance(found, Open) else found.blank):
+        found = await line.look(self.engine, thread, ref)
+        if found is None or not is_visible(found):
             await sweep(thread)
             raise no_such_turn()
         await self._require(thread.live(thread.head))

@@ -18,6 +18,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from agentfn import framework_telemetry
 from agentfn.errors import AgentfnError
+from agentfn.ids import TurnRef
 from agentfn.turn import Turn
 
 log = logging.getLogger("agentfn")
@@ -29,7 +30,7 @@ _turns_so_far = itertools.count()
 
 @dataclass(slots=True, kw_only=True)
 class Report:
-    """One attempt at a turn, on this instance."""
+    """One attempt at a turn on this instance, or the ending of a turn that this instance did not run."""
 
     target: str
     protocol: str | None
@@ -37,7 +38,7 @@ class Report:
     cold_start: bool
     """It is this process's first."""
     status: str
-    """A turn's own status; or `refused`, `repeated` (an earlier turn answered it) or `released` (it runs again)."""
+    """A turn's own status; or `refused`, `repeated` (an earlier turn answered it) or `released` (it ends elsewhere)."""
     turn_id: str | None = None
     thread_id: str | None = None
     error_code: str | None = None
@@ -102,18 +103,30 @@ def watch(target: str, *, queued_id: str | None = None, parent: str | None = Non
         if span and attached:
             context.detach(attached)
             _end_span(span, report)
-        if metered:
-            _meters().record(report)
-        _tell_listeners(report)
+        _publish(report)
 
 
-def ended(turn: Turn) -> Turn:
+def ended(turn: Turn) -> None:
     """Note how the turn that is being watched ended."""
     if report := _REPORT.get():
-        report.turn_id, report.thread_id, report.status = turn.id, turn.thread_id, turn.status
-        report.input_tokens, report.output_tokens = turn.usage.input_tokens, turn.usage.output_tokens
-        report.error_code = turn.error.code if turn.error else None
-    return turn
+        _fill(report, turn)
+
+
+def released(turn: TurnRef) -> None:
+    """Note that the turn being watched was ended by someone else, who reports it, or went to another worker."""
+    if report := _REPORT.get():
+        report.turn_id, report.thread_id, report.status = turn.id, turn.thread_id, "released"
+
+
+def report_ending(turn: Turn) -> None:
+    """Report a turn that this instance ended without running it: cancelled, expired, lost too often or merged."""
+    seconds = max((turn.ended_at or 0) - turn.created_at, 0)
+    report = Report(
+        target=turn.target, protocol=None, background=turn.background, cold_start=False, status="", seconds=seconds
+    )
+    _fill(report, turn)
+    _log_turn(report)
+    _publish(report)
 
 
 def count_conflict() -> None:
@@ -229,7 +242,15 @@ def _log_turn(report: Report) -> None:
         log.info("%s of %s: %s in %.0f ms.", subject, report.target, outcome, report.seconds * 1000, extra=fields)
 
 
-def _tell_listeners(report: Report) -> None:
+def _fill(report: Report, turn: Turn) -> None:
+    report.turn_id, report.thread_id, report.status = turn.id, turn.thread_id, turn.status
+    report.input_tokens, report.output_tokens = turn.usage.input_tokens, turn.usage.output_tokens
+    report.error_code = turn.error.code if turn.error else None
+
+
+def _publish(report: Report) -> None:
+    if _is_set(metrics.get_meter_provider()):
+        _meters().record(report)
     for listener in listeners:
         try:
             listener(report)

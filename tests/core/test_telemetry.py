@@ -19,6 +19,7 @@ def reports(monkeypatch):
     return heard
 
 
+@pytest.mark.parametrize("take", ["plain", "streamed"], indirect=True)
 async def test_each_turn_is_reported_once_with_how_it_ended(instances, reports, take):
     host = await instances.start()
     turn = await take(host, "a", "hi", caller=ALICE, idempotency_key="k")

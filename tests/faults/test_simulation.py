@@ -2,7 +2,8 @@ import pytest
 
 from agentfn.tables import Put
 from agentfn.threads import ledger, thread
-from agentfn.threads.seat import Lost, Seat
+from agentfn.threads.ending import Lost
+from agentfn.threads.seat import Lease
 from tests.faults.audit import Broken
 from tests.faults.simulation import simulate
 
@@ -60,5 +61,5 @@ def test_it_finds_a_mixed_stream_if_any_holder_may_write(monkeypatch):
             raise Lost
         return head
 
-    monkeypatch.setattr(Seat, "check", check)
+    monkeypatch.setattr(Lease, "check", check)
     assert finds_a_broken_promise("Re-stream")

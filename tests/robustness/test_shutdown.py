@@ -41,8 +41,10 @@ def test_serve_lets_short_turns_finish_and_ends_every_other_stream_with_its_last
         texts = {name: stream.read().decode() for name, stream in streams.items()}
         assert_exits_cleanly(server)
     assert "response.completed" in texts.pop("short")
+    # The background turn goes on elsewhere, so its follower is told of no ending.
+    assert texts.pop("follow").split("event: ")[-1].startswith('error\ndata: {"type":"error"')
     for name, text in texts.items():
-        assert ends_with_last_event(name.replace("follow", "responses"), text), text
+        assert ends_with_last_event(name, text), text
         assert "stopping" in text
 
     server = start(env, "agent_app:host")

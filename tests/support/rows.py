@@ -18,7 +18,7 @@ async def thread_rows(host):
     rows, cursor = [], None
     while True:
         heads, cursor = await host.table.walk("a", cursor)
-        for head in heads:
+        for head in (each for each in heads if not each.partition.startswith("e-")):  # The marks of erases.
             rows += await host.table.read(head.partition, "-", "zz", 100_000)
         if cursor is None:
             return rows

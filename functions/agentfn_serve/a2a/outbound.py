@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from a2a.types import a2a_pb2 as wire
 
-from agentfn import AgentfnError, File, Invalid, Pause, Turn, item_id
+from agentfn import AgentfnError, File, Invalid, Pause, Turn, item_id, json_or_text
 from agentfn_serve.a2a.errors import details, wording
 from agentfn_serve.a2a.inbound import MESSAGE_ID
 from agentfn_serve.a2a.parts import file_part, json_part, part_of
@@ -126,10 +126,7 @@ def _as_data(pause: Pause) -> dict[str, Any]:
     asked = {"id": pause.id, "kind": pause.kind, "name": pause.name}
     if pause.kind == "input":
         return {**asked, "data": pause.data, "responseSchema": pause.response_schema}
-    try:
-        return {**asked, "arguments": msgspec.json.decode(pause.arguments)}
-    except (ValueError, RecursionError):  # A model wrote them.
-        return {**asked, "arguments": pause.arguments}
+    return {**asked, "arguments": json_or_text(pause.arguments)}
 
 
 def _history(task: Task) -> Iterator[wire.Message]:

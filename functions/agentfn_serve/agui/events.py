@@ -71,8 +71,11 @@ class Encoder:
 
     async def chunks(self, batches: AsyncGenerator[list[Event], None]) -> AsyncGenerator[bytes, None]:
         async with aclosing(batches):
-            async for batch in batches:
-                yield b"".join([self._encode(event) for event in batch])
+            try:
+                async for batch in batches:
+                    yield b"".join([self._encode(event) for event in batch])
+            except AgentfnError as error:  # A client would take a stream that just stops for a success.
+                yield self._close() + sse(run_error(error))
 
     def _encode(self, event: Event) -> bytes:
         if isinstance(event, Text | Reasoning):

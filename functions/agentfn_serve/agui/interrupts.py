@@ -12,7 +12,11 @@ from msgspec.structs import replace
 from agentfn import Conflict, Event, Invalid, NotFound, Pause, Space, Started, Text, Turn, item_id, limits, paused_turn
 from agentfn_serve.agui.inputs import Answer, RunInput
 
-_APPROVAL_SCHEMA = {"type": "object", "properties": {"approved": {"type": "boolean"}}, "required": ["approved"]}
+_APPROVAL_SCHEMA = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
+    "required": ["approved"],
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,15 +49,13 @@ async def read_resume(space: Space, target: str, input: RunInput, messages: Sequ
     entries = _distinct(input.resume or ())
     answers = {entry.interrupt_id: entry.payload for entry in entries if entry.status == "resolved"}
     cancelled = {entry.interrupt_id for entry in entries} - answers.keys()
-    edited = {pause for pause, payload in answers.items() if _edits_arguments(payload)}
-    if not cancelled and not edited:  # Only these need to know what was asked, which costs a read.
+    if not cancelled:  # Only a cancel needs to know what was asked, which costs a read.
         return Resume(answers)
     turns = await _history(space, target, input.thread_id)
     approvals = {pause.id for turn in turns for pause in turn.pauses if pause.kind == "approval"}
-    if approvals & edited:
-        raise _refused("A call is approved as it was asked, so `editedArgs` is not supported.", "invalid_answer")
     approved = {pause for turn in turns for pause, answer in turn.answers.items() if answer is True}
-    declined = dict.fromkeys(cancelled & approvals - approved, False)
+    declinable = cancelled & approvals - approved
+    declined = {entry.interrupt_id: _refusal(entry) for entry in entries if entry.interrupt_id in declinable}
     if answers:
         return Resume(answers | declined)
     # A new message declines whatever is pending, and may come with an edit that leaves nothing to answer.
@@ -119,13 +121,11 @@ def _distinct(entries: Sequence[Answer]) -> list[Answer]:
     seen: dict[str, Answer] = {}
     for entry in entries:
         if seen.setdefault(limits.check_id(entry.interrupt_id, "interruptId"), entry) != entry:
-            raise _refused(f"`resume` has two different answers to `{entry.interrupt_id}`.", "invalid_answer")
+            message = f"`resume` has two different answers to `{entry.interrupt_id}`."
+            raise Invalid(message, code="invalid_answer", param="answers")
     return list(seen.values())
 
 
-def _edits_arguments(payload: Any) -> bool:
-    return isinstance(payload, dict) and payload.get("editedArgs") is not None and payload.get("approved") is not False
-
-
-def _refused(message: str, code: str) -> Invalid:
-    return Invalid(message, code=code, param="answers")
+def _refusal(cancelled: Answer) -> Any:
+    reason = cancelled.payload.get("reason") if isinstance(cancelled.payload, dict) else None
+    return {"approved": False, "reason": reason} if reason else False

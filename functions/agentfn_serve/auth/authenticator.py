@@ -1,8 +1,6 @@
 """Decides who sent a request. It fails closed."""
 
-import asyncio
 import hashlib
-import inspect
 import os
 import re
 import time
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from starlette.types import Scope
 
-from agentfn import Caller, Settings, SetupError, Unauthenticated
+from agentfn import Caller, Settings, SetupError, Unauthenticated, call_app
 from agentfn_serve.auth import headers, platforms
 from agentfn_serve.auth.browsers import require_local
 from agentfn_serve.auth.claims import caller_from
@@ -123,11 +121,7 @@ def _require_easy_auth_on(settings: Settings) -> None:
 
 
 async def _ask(authenticate: Authenticate, scope: Scope) -> Caller:
-    # A plain function may block, on a database for instance.
-    is_async = inspect.iscoroutinefunction(authenticate)
-    answer: object = authenticate(scope) if is_async else await asyncio.to_thread(authenticate, scope)
-    if inspect.isawaitable(answer):
-        answer = await answer
+    answer: object = await call_app(authenticate, scope)
     if answer is None:
         raise Unauthenticated("The request has no credential that this server accepts.")
     if not isinstance(answer, Caller):

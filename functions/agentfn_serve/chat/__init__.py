@@ -7,7 +7,7 @@ from starlette.routing import BaseRoute, Route
 from agentfn import AgentfnError, Invalid
 from agentfn_serve.chat.completion import WIRE_NAMES, chunks, completion
 from agentfn_serve.chat.request import Body, read_messages, read_options
-from agentfn_serve.openai_wire.fields import parse, renamed
+from agentfn_serve.openai_wire.fields import idempotency_key, parse, renamed
 from agentfn_serve.web import EventStream, Service, json_response, plain_error, read_json, start
 
 
@@ -16,7 +16,7 @@ def routes(service: Service) -> list[BaseRoute]:
         caller = await service.caller(request)
         body = parse(await read_json(request), Body)
         messages, arguments = read_messages(body), service.arguments(request)
-        arguments |= {"options": read_options(body), "store": "pauses"}
+        arguments |= {"options": read_options(body), "store": "pauses", "idempotency_key": idempotency_key(request)}
         try:
             if not body.stream:
                 turn = await service.host.run(body.model, messages, caller=caller, **arguments)

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from agentfn import AgentfnError, Conflict, Ended, Event, File, Pause, Reasoning, Started, Text, Turn
+from agentfn import AgentfnError, Conflict, Ended, Event, File, Pause, Reasoning, Started, Text, Turn, json_or_text
+from agentfn_serve.chat.request import REQUEST_APPROVAL
 from agentfn_serve.openai_wire.fields import DONE, renamed
 from agentfn_serve.web import plain_error, sse
 
@@ -16,6 +17,7 @@ WIRE_NAMES = {
     "answers": "messages",
     "parent": "messages",
     "instructions": "messages",
+    "idempotency_key": "Idempotency-Key",
     "reasoning": "reasoning_effort",
     "allow_multiple_tool_calls": "parallel_tool_calls",
 }
@@ -106,15 +108,8 @@ def _heading(turn: Turn, kind: str) -> dict[str, Any]:
 def _tool_call(pause: Pause) -> dict[str, Any]:
     name, arguments = pause.name, pause.arguments
     if pause.kind == "approval":
-        name, arguments = "request_approval", _encode({"name": name, "arguments": _as_json(arguments)}).decode()
+        name, arguments = REQUEST_APPROVAL, _encode({"name": name, "arguments": json_or_text(arguments)}).decode()
     return {"id": pause.id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def _as_json(arguments: str) -> Any:
-    try:
-        return msgspec.json.decode(arguments)
-    except msgspec.DecodeError:  # A model may write broken JSON, and the person should still see what it asked for.
-        return arguments
 
 
 def _finish_reason(turn: Turn) -> str:

@@ -5,10 +5,14 @@ from typing import Annotated, Any
 from agent_framework import Content, Message
 from msgspec import Meta, Struct
 
-from agentfn import Invalid, limits
+from agentfn import Invalid, json_or_text, limits
 from agentfn_serve.openai_wire.contents import function_call, function_result, read_contents, read_role
 from agentfn_serve.openai_wire.fields import one_of, parse, refuse_set, unsupported, word
 from agentfn_serve.openai_wire.options import CommonBody, Format, Tokens, common_options, read_format, read_verbosity
+from agentfn_serve.web import as_text
+
+REQUEST_APPROVAL = "request_approval"
+"""The function call that stands for an approval. Its arguments hold the real call's `name` and `arguments`."""
 
 
 class _Function(Struct):
@@ -102,4 +106,9 @@ def _read(message: _Message, at: str) -> Message:
 
 def _read_call(call: _Call, at: str) -> Content:
     name = limits.check_id(call.function.name, f"{at}.function.name")
-    return function_call(limits.check_id(call.id, f"{at}.id"), name, call.function.arguments)
+    arguments = call.function.arguments
+    if name == REQUEST_APPROVAL:  # Unwrapped, so that the core can compare it with the call that it recorded.
+        match json_or_text(arguments) if isinstance(arguments, str) else arguments:
+            case {"name": str(tool), "arguments": given}:
+                name, arguments = tool, as_text(given)
+    return function_call(limits.check_id(call.id, f"{at}.id"), name, arguments)

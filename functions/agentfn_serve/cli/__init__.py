@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from agentfn_serve.collector import collect_less_often
+from agentfn_serve.process import collect_less_often
 
 COMMANDS = {
     "serve": "Serve the app's agents and workflows, and run their background turns.",

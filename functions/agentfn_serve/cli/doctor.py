@@ -7,7 +7,7 @@ from functools import partial
 
 from agent_framework import Message
 
-from agentfn import AgentfnError, Host, Settings, SetupError, Unavailable, Unreadable, model_client, uses_demo_model
+from agentfn import AgentfnError, Host, Settings, SetupError, model_client, uses_demo_model
 from agentfn_serve import monitoring
 from agentfn_serve.auth import Authenticator
 from agentfn_serve.auth.authenticator import require_strong_keys
@@ -95,7 +95,7 @@ def _show(verdict: str, name: str, text: str) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return f"No answer in {_SECONDS} seconds. Check its address, and that this machine can reach it."
-    if isinstance(error, Unavailable) and not isinstance(error, Unreadable):
+    if isinstance(error, AgentfnError) and error.transient:
         return f"{error} If it lasts, check AGENTFN_STORE, and that this machine can reach the service."
     return str(error) if isinstance(error, SetupError | AgentfnError) else f"Fix this error: {describe(error)}"
 

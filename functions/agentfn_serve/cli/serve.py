@@ -15,6 +15,7 @@ from agentfn_serve.cli.app import add_app_argument, load_host
 from agentfn_serve.cli.listener import LimitedProtocol, listen
 from agentfn_serve.cli.worker import keep_setting_up, try_setup, work_and_maintain
 from agentfn_serve.monitoring.logs import log_turns
+from agentfn_serve.process import widen_thread_pool
 from agentfn_serve.protocols import PROTOCOLS
 
 _GRACE_SECONDS = 7
@@ -59,6 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 async def _serve(server: "_Server", listener: socket.socket) -> None:
+    widen_thread_pool(asyncio.get_running_loop())
     # uvicorn raises the signal again once it has stopped, which would end the process as if it had been killed.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)

@@ -10,6 +10,7 @@ from agentfn import Host, SetupError, Unavailable, telemetry
 from agentfn_serve import monitoring
 from agentfn_serve.cli.app import add_app_argument, load_host
 from agentfn_serve.monitoring.logs import log_turns
+from agentfn_serve.process import widen_thread_pool
 from agentfn_serve.protocols import add_couriers
 
 _TIMER_SECONDS = 60
@@ -34,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 async def _until_signalled(host: Host, concurrency: int) -> None:
     working = asyncio.create_task(_work(host, concurrency))
-    loop = asyncio.get_running_loop()
+    widen_thread_pool(loop := asyncio.get_running_loop())
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: loop.call_soon_threadsafe(working.cancel))
     with contextlib.suppress(asyncio.CancelledError):

@@ -16,7 +16,10 @@ from agentfn_serve.mcp.rpc import Json, dump, parse
 
 _APPROVAL: Json = {
     "type": "object",
-    "properties": {"approve": {"type": "boolean", "title": "Approve"}},
+    "properties": {
+        "approve": {"type": "boolean", "title": "Approve"},
+        "reason": {"type": "string", "title": "Reason", "description": "If you decline, what to tell the agent."},
+    },
     "required": ["approve"],
 }
 _KEYWORDS = {
@@ -56,7 +59,8 @@ def read(pauses: Mapping[str, Pause], responses: Json) -> Filled:
             dismissed = True
         elif pause.kind == "approval":
             if isinstance(choice := response.action == "accept" and content.get("approve"), bool):
-                answers[pause.id] = choice
+                more = {name: value for name, value in content.items() if name != "approve" and value not in (None, "")}
+                answers[pause.id] = {**more, "approved": choice} if more else choice
         elif response.action == "decline":
             declined = True
         else:

@@ -103,7 +103,7 @@ async def _go_on(exchange: Exchange, paused: Turn, answers: Json) -> bool:
             return False
         raise resuming.refusal(paused, error) or error from None
     if len(answers) < len(paused.pauses):  # So that the next poll most often shows the rest, and not `working`.
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError, AgentfnError):
             async with asyncio.timeout(_SETTLE_SECONDS):
                 await exchange.space.follow(turn.id).result()
     return True

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
+from starlette.requests import Request
 
 from agentfn import AgentfnError, Invalid
 
@@ -75,3 +76,7 @@ def renamed(error: AgentfnError, names: Mapping[str, str]) -> AgentfnError:
     changed.param = names[error.param]
     changed.message = error.message.replace(f"`{error.param}`", f"`{changed.param}`")
     return changed
+
+
+def idempotency_key(request: Request) -> str | None:
+    return request.headers.get("idempotency-key") or None

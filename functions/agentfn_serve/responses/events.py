@@ -8,7 +8,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from agentfn import Ended, Event, File, Reasoning, Restarted, Started, Step, Text, ToolCall, ToolResult, Turn
+from agentfn import (
+    AgentfnError,
+    Ended,
+    Event,
+    File,
+    Reasoning,
+    Restarted,
+    Started,
+    Step,
+    Text,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
 from agentfn_serve.openai_wire.fields import DONE
 from agentfn_serve.responses import items
 from agentfn_serve.responses.resource import STEP_EVENTS, opened, response
@@ -25,8 +38,11 @@ async def stream(batches: AsyncGenerator[list[Event], None], after: int = -1) ->
         assert isinstance(first[0], Started)
         writer = _Writer(first[0].turn, after)
         yield writer.write(first)
-        async for batch in batches:
-            yield writer.write(batch)
+        try:
+            async for batch in batches:
+                yield writer.write(batch)
+        except AgentfnError as error:
+            yield writer.broken_off(error)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +89,12 @@ class _Writer:
                 self._begin(event)
         chunks, self._chunks = self._chunks, []
         return b"".join(chunks)
+
+    def broken_off(self, error: AgentfnError) -> bytes:
+        """The stream cannot go on, which says nothing of the turn. The event repeats the number to resume after."""
+        problem = {"code": error.code, "message": error.message, "param": error.param}
+        event = {"type": "error", "sequence_number": max(self._number, self._after), **problem}
+        return sse(event | {"error": {"type": "server_error", **problem}}, "error")
 
     def _begin(self, event: Event) -> None:
         if self._queued:

@@ -28,6 +28,7 @@ class _Item(Struct):
     error: Any = None
     approval_request_id: str | None = None
     approve: bool | None = None
+    reason: str | None = None
 
     @property
     def kind(self) -> str:
@@ -37,7 +38,7 @@ class _Item(Struct):
 @dataclass(slots=True)
 class Input:
     messages: list[Message] = field(default_factory=list)
-    answers: dict[str, bool] = field(default_factory=dict)
+    answers: dict[str, Any] = field(default_factory=dict)
 
 
 async def read_input(space: Space, given: str | list[Any] | None, param: str, *, answering: bool = True) -> Input:
@@ -64,12 +65,14 @@ def _is_output(item: _Item) -> bool:
     return item.kind in ("function_call", "mcp_call") or word(item.role) == "assistant"
 
 
-def _answer(answers: dict[str, bool], item: _Item, at: str) -> None:
+def _answer(answers: dict[str, Any], item: _Item, at: str) -> None:
     pause = required(item.approval_request_id, param := f"{at}.approval_request_id")
     approve = required(item.approve, f"{at}.approve")
     if paused_turn(pause) is None:
         raise Invalid(f"`{param}` is not the id of an approval request.", code="unknown_pause", param=param)
-    if answers.setdefault(pause, approve) != approve:
+    more = {name: value for name, value in (("reason", item.reason), ("arguments", item.arguments)) if value}
+    answer = {"approved": approve, **more} if more else approve
+    if answers.setdefault(pause, answer) != answer:
         raise Invalid(f"`{pause}` has two different answers.", code="invalid_answer", param=f"{at}.approve")
 
 

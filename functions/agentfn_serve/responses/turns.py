@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentfn import Invalid
-from agentfn_serve.openai_wire.fields import one_of, parse
+from agentfn_serve.openai_wire.fields import idempotency_key, one_of, parse
 from agentfn_serve.responses.events import stream
 from agentfn_serve.responses.input import read_input
 from agentfn_serve.responses.items import input_items
@@ -21,7 +21,7 @@ async def create(service: Service, request: Request) -> Response:
     arguments = turn_arguments(body) | service.arguments(request)
     input = await read_input(space, body.input, "input")
     arguments["answers"] = input.answers
-    arguments["idempotency_key"] = request.headers.get("idempotency-key") or None
+    arguments["idempotency_key"] = idempotency_key(request)
     if body.stream:
         events = service.host.stream(body.model, input.messages, caller=space.caller, **arguments)
         return EventStream(stream(await start(events)))

@@ -14,8 +14,6 @@ from agentfn import (
     Space,
     Turn,
     TurnArguments,
-    Unavailable,
-    Unreadable,
     paused_turn,
     telemetry,
 )
@@ -145,7 +143,7 @@ async def _or_notice(action: Awaitable[str | None]) -> str | None:
     try:
         return await action
     except AgentfnError as error:
-        if isinstance(error, Unavailable) and not isinstance(error, Unreadable) and error.code != "setup_error":
+        if error.transient:
             raise
         return notices.failure(error)
     except Exception as error:

@@ -1,27 +1,34 @@
-"""What a worker does with one queue message: take the turn that it names, run it, and tidy up after it."""
+"""What a worker does with one queue message: take the turn that it names, run it, and clean up after it."""
 
 import asyncio
 import contextlib
-import re
+import math
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
 from agentfn import limits, telemetry
-from agentfn.engine import views
-from agentfn.engine.attempt import Attempt
+from agentfn.clock import poll_delays
+from agentfn.engine.attempt import Attempt, Listener
 from agentfn.engine.delivery import Dispatch
 from agentfn.engine.engine import Engine
 from agentfn.engine.event_log import EventLog
 from agentfn.engine.follow import read_events
-from agentfn.engine.groups import gather, group_behind
+from agentfn.engine.groups import merge_group
 from agentfn.engine.jobs import request_of
+from agentfn.engine.line import wake_next
+from agentfn.engine.run import run_attempt
 from agentfn.engine.stop import Stop, Stopped
-from agentfn.errors import NotFound, TurnFailed, Unavailable, Unreadable
-from agentfn.tables import Delete
+from agentfn.errors import NotFound, TurnFailed
+from agentfn.ids import TurnRef
+from agentfn.tables import Delete, Write
+from agentfn.targets.base import Plan, Target, TurnInput
 from agentfn.targets.output import Output
-from agentfn.threads.claim import Repeat
-from agentfn.threads.ledger import already_answered
+from agentfn.threads import views
+from agentfn.threads.addresses import parse_address
+from agentfn.threads.ending import Lost, end_without_holder, extra_of, without_expired
 from agentfn.threads.records import (
     PENDING,
     Delivery,
@@ -35,196 +42,192 @@ from agentfn.threads.records import (
     progress_key,
     scratch_prefix,
 )
-from agentfn.threads.seat import Lost, Seat, empty_row, end_with, with_entry, without_expired
-from agentfn.threads.store import Store
+from agentfn.threads.seat import Lease, with_entry
 from agentfn.threads.thread import Change, Thread, broken_chain
 from agentfn.turn import Part, Restarted
 
-_ADDRESS = re.compile(r"(t-[0-9a-f]{32}-[0-9a-f]{32})\.([0-9a-f]{5})\.([0-9a-f]{12})")
 _WATCH_SECONDS = 1
 """How often a running turn looks for a cancel."""
-_WAIT_SECONDS = 5
-"""How long a worker waits for a turn's time to come, before it gives the message back."""
+_ACCEPT_SECONDS = 5
+"""How long a worker waits for a turn whose message came before the write that accepts it."""
 _MARGIN_SECONDS = 5
-"""What a worker keeps of its platform's time, to let go of a turn that it cannot finish."""
+"""What a worker keeps of its platform's time, to hand back a turn that it cannot finish."""
+_LONGEST_DELAY_SECONDS = 900
+"""The longest delay that every queue takes."""
 
 
-def parse_address(store: Store, address: str) -> tuple[Thread, int, str] | None:
-    found = _ADDRESS.fullmatch(address.strip())
-    return (Thread(store, found[1]), int(found[2], 16), found[3]) if found else None
+@dataclass(frozen=True, slots=True)
+class _Done:
+    """The turn has ended, or its thread is gone."""
+
+
+@dataclass(frozen=True, slots=True)
+class _HeldFor:
+    """Another instance holds the turn or the one before it, and may die. Look again after this long."""
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class _InLine:
+    """Only background turns are ahead. The worker that ends the last of them enqueues this one, so it needs no slot."""
 
 
 async def work(engine: Engine, message: str, seconds_left: float | None) -> None:
-    """Returns when the message may be acknowledged: the turn has ended or gone, or another message names it."""
+    """Returns when the message may be acknowledged: the turn needs nothing more, or another message will name it."""
     seconds = None if seconds_left is None else max(seconds_left - _MARGIN_SECONDS, seconds_left / 2)
     await work_until(engine, message, Stop(seconds))
 
 
 async def work_until(engine: Engine, message: str, stop: Stop) -> None:
-    if (parsed := parse_address(engine.store, message)) is None:
+    address = message.strip()
+    if (parsed := parse_address(engine.store, address)) is None:
         telemetry.log.warning("A queue message names no turn, and was dropped.")
         return
-    async with engine.running(stop):
-        again_in = await _Work(engine, *parsed, stop).do()
-    if again_in is None:
-        await engine.store.write(PENDING, [Delete(message.strip())])
-    else:
-        # A new message, because the clouds count each return of the old one as a failure.
-        await engine.store.retry(lambda: engine.queue.send(message.strip(), again_in))
+    thread, ref = parsed
+    async with engine.running(stop), AsyncExitStack() as cleanup:
+        state, dispatch = await _take(engine, thread, ref, stop), None
+        if isinstance(state, Lease):
+            if dispatch := await _dispatch(engine, thread, ref):
+                cleanup.callback(dispatch.abandon)
+            await _run(engine, state, stop, dispatch)
+            state = _state_of(engine, await thread.refresh(), ref)
+        if isinstance(state, _Done):
+            state = await _clean_up(engine, thread, ref, dispatch)
+    if isinstance(state, _Done):
+        await engine.store.write(PENDING, [Delete(address)])
+    elif isinstance(
+        state, _HeldFor
+    ):  # A new message, because the clouds count each return of the old one as a failure.
+        await engine.enqueue(address, min(max(state.seconds, 1), _LONGEST_DELAY_SECONDS))
 
 
-class _Work:
-    def __init__(self, engine: Engine, thread: Thread, position: int, nonce: str, stop: Stop) -> None:
-        self.engine, self.thread, self.position, self.nonce, self.stop = engine, thread, position, nonce, stop
-        self.dispatch: Dispatch | None = None
+def _entry_of(head: Head | None, ref: TurnRef) -> Open | None:
+    entry = head.entry(ref.position) if head else None
+    return entry if entry and entry.nonce == ref.nonce else None
 
-    async def do(self) -> float | None:
-        """Returns how long to wait before looking again, or `None` if the turn needs nothing more."""
-        try:
-            taken = await self._take()
-            if isinstance(taken, Seat):
-                await self._run(taken)
-                taken = self._entry(await self.thread.refresh())
-            if taken is not None:
-                held = taken.holder is not None and taken.background
-                return min(max(taken.expires - self.engine.clock.now(), 1), 900) if held else 1
-            return await self._tidy()
-        finally:
-            if self.dispatch:
-                self.dispatch.abandon()
 
-    def _entry(self, head: Head | None) -> Open | None:
-        entry = head.entry(self.position) if head else None
-        return entry if entry and entry.nonce == self.nonce else None
+def _state_of(engine: Engine, head: Head | None, ref: TurnRef) -> _Done | _HeldFor | _InLine:
+    """What becomes of the message for a turn that this worker does not hold."""
+    if head is None or (entry := _entry_of(head, ref)) is None:
+        return _Done()
+    if not entry.background or (entry.holder is None and head.may_run(entry)):
+        return _HeldFor(0)
+    ahead = [each for each in head.open if each.position < entry.position and each.branch_from is None]
+    watched = entry if entry.holder else next((each for each in ahead if not each.background), None)
+    return _HeldFor(watched.expires - engine.clock.now()) if watched else _InLine()
 
-    async def _take(self) -> Seat | Open | None:
-        """The seat; or the entry, if the turn is not this worker's to run now; or `None` if it has ended or gone."""
-        thread, clock, lease = self.thread, self.engine.clock, self.engine.settings.lease_seconds
-        holder = clock.token(6)
 
-        async def decide(head: Head | None) -> Change | None:
-            if head is None or self._entry(head) is None:
-                return None
-            cleared, now = without_expired(thread, head), clock.now()
-            head, entry = cleared.head, self._entry(cleared.head)
-            held = entry is not None and entry.holder is not None and entry.expires > now
-            if entry is None or held or not head.may_run(entry):
-                return cleared if cleared.writes else None
-            if entry.attempts >= limits.BACKGROUND_ATTEMPTS:
-                error = TurnFailed(
-                    f"The turn lost its instance {limits.BACKGROUND_ATTEMPTS} times.", code="too_many_attempts"
-                )
-                job = await thread.get(job_key(entry.position), Job)
-                row = empty_row(head.generation, entry, now, error, extra=job.extra if job else b"{}")
-                ended = end_with(thread, head, entry, row)
-                return Change(ended.head, [*cleared.writes, *ended.writes])
-            entry = replace(entry, holder=holder, expires=now + lease, attempts=entry.attempts + 1)
-            return Change(with_entry(head, entry), cleared.writes)
+async def _take(engine: Engine, thread: Thread, ref: TurnRef, stop: Stop) -> Lease | _Done | _HeldFor | _InLine:
+    clock, holder = engine.clock, engine.clock.token(6)
 
-        give_up, pause = asyncio.get_running_loop().time() + _WAIT_SECONDS, 0.01
+    async def decide(head: Head | None) -> Change | None:
+        if head is None or _entry_of(head, ref) is None:
+            return None
+        cleared, now = without_expired(thread, head), clock.now()
+        head, entry = cleared.head, _entry_of(cleared.head, ref)
+        if entry is None or (entry.holder is not None and entry.expires > now) or not head.may_run(entry):
+            return cleared if cleared.ended else None
+        if entry.attempts >= limits.BACKGROUND_ATTEMPTS:
+            error = TurnFailed(f"The turn lost its instance {entry.attempts} times.", code="too_many_attempts")
+            return cleared.then(end_without_holder(thread, head, entry, error, extra=await extra_of(thread, entry)))
+        entry = replace(entry, holder=holder, expires=now + engine.settings.lease_seconds, attempts=entry.attempts + 1)
+        return cleared.then(Change(with_entry(head, entry)))
+
+    now, delays = asyncio.get_running_loop().time, poll_delays(0.25)
+    give_up = now() + _ACCEPT_SECONDS
+    with contextlib.suppress(Stopped):
         while True:
             await thread.change(decide)
-            if thread.head is None or (entry := self._entry(thread.head)) is None:
-                return None
-            if entry.holder == holder:
-                return Seat(thread, thread.head.generation, entry)
-            if (entry.holder and entry.background) or asyncio.get_running_loop().time() >= give_up:
-                return entry
-            try:
-                async with self.stop.stoppable():
-                    await thread.gate.wait(pause := min(pause * 1.5, 0.25))
-            except Stopped:
-                return entry
+            entry = _entry_of(thread.head, ref)
+            if thread.head and entry and entry.holder == holder:
+                return Lease(thread, thread.head.generation, entry)
+            if entry is None or entry.background or now() >= give_up:
+                break
+            async with stop.stoppable():
+                await thread.local.wait(next(delays))
+    return _state_of(engine, thread.head, ref)
 
-    async def _run(self, seat: Seat) -> None:
-        seat.keep_alive(lambda: self.stop.request("lost"), _WATCH_SECONDS)
-        try:
-            job = await self._job(seat)
-            name = seat.check(self.thread.head).target or ""
-            if (target := self.engine.targets.get(name.casefold())) is None:
-                await seat.fail(NotFound(f"This server no longer has a target named `{name}`."))
-                return
-            attempt = Attempt(request_of(job, target, seat.entry), seat.entry, seat.ref, seat, self.engine.clock)
-            with telemetry.watch(target.name, queued_id=seat.ref.id, parent=job.trace):
-                await self._attempt(attempt, seat)
-        except Lost:
-            pass
-        finally:
-            seat.let_go()
 
-    async def _attempt(self, attempt: Attempt, seat: Seat) -> None:
-        log = EventLog(seat)
-        flushing = asyncio.create_task(log.keep_flushing())
-        try:
-            async with self.stop.stoppable():
-                output, progress = await self._prepare(attempt, seat, log)
-                outcome = await attempt.perform(await seat.wait(0), output, self.stop, lambda: None, progress, log.save)
-            flushing.cancel()
-            await attempt.finish(outcome, *await log.remainder())
-        except Stopped as stopped:
-            if stopped.reason != "lost":  # A shutdown is no fault of the turn's, so it costs no attempt.
-                await seat.write(holder=None, attempts=seat.entry.attempts - (stopped.reason == "shutdown"))
-        except Repeat:
-            await attempt.end(already_answered())
-        except Exception as cause:
-            error = attempt.error_for(cause)
-            if isinstance(error, Unavailable) and error.code != "setup_error" and not isinstance(error, Unreadable):
-                await seat.write(holder=None)
-            else:
-                await attempt.end(error)
-        finally:
-            flushing.cancel()
+async def _run(engine: Engine, lease: Lease, stop: Stop, dispatch: Dispatch | None) -> None:
+    lease.keep_alive(lambda: stop.request("lost"), _WATCH_SECONDS)
+    listener = _ToStore(lease, dispatch)
+    try:
+        job = await merge_group(engine, lease, await _job_of(lease))
+        name = lease.check(lease.thread.head).target or ""
+        target = engine.targets.get(name.casefold()) or _RemovedTarget(name=name)
+        request = request_of(job, target.name, lease.entry)
+        with telemetry.watch(target.name, queued_id=lease.ref.id, parent=job.trace):
+            await run_attempt(
+                Attempt(engine, target, request, stop, lease.ref, lease.entry, lease, begun=True), listener
+            )
+    except Lost:
+        pass
+    finally:
+        listener.events.stop_flushing()
+        lease.stop_renewing()
 
-    async def _prepare(self, attempt: Attempt, seat: Seat, log: EventLog) -> tuple[Output, Progress | None]:
-        """Start the courier, and pick up what earlier attempts left."""
-        dispatch = await self._dispatch()
 
-        def emit(event: Part | Restarted) -> None:
-            log.put(event)
-            if dispatch:
-                dispatch.feed.put(event)
+async def _job_of(lease: Lease) -> Job:
+    if (job := await lease.thread.get(job_key(lease.entry.position), Job)) is None:
+        lease.check(await lease.thread.refresh())
+        raise broken_chain()
+    return job
 
-        if dispatch:
-            dispatch.start(attempt.opened())
+
+@dataclass(kw_only=True, eq=False)
+class _RemovedTarget(Target):
+    async def prepare(self, turn: TurnInput, cleanup: AsyncExitStack) -> Plan:
+        raise NotFound(f"This server no longer has a target named `{self.name}`.")
+
+
+class _ToStore(Listener):
+    def __init__(self, lease: Lease, dispatch: Dispatch | None) -> None:
+        super().__init__(Output(self._emit, streaming=True), patience=math.inf)
+        self.events = EventLog(lease)
+        self.save = self.events.save
+        self._lease, self._dispatch = lease, dispatch
+
+    async def restore(self, attempt: Attempt) -> None:
+        thread, entry = self._lease.thread, self._lease.entry
+        if dispatch := self._dispatch:
+            dispatch.start(views.open_turn(thread.id, self._lease.check(thread.head), entry))
             input = await dispatch.courier.fetch(dispatch.address, attempt.request.input)
             attempt.request = with_fields(attempt.request, input=input)
-        output, progress = Output(emit, streaming=True), None
-        if seat.entry.events or seat.entry.attempts > 1:
-            progress = await self.thread.get(progress_key(self.position), Progress)
-            earlier = await read_events(self.thread, self.position, 0, seat.entry.events)
-            output.resume(earlier, progress.parts if progress else 0)
-        return output, progress
+        if entry.events or entry.attempts > 1:
+            attempt.progress = progress = await thread.get(progress_key(entry.position), Progress)
+            earlier = await read_events(thread, entry.position, 0, entry.events)
+            self.output.resume(earlier, progress.parts if progress else 0)
+            if progress:
+                attempt.meter.start_from(progress.usage)
 
-    async def _job(self, seat: Seat) -> Job:
-        """The turn's request, with the input of the turns of its group that wait right behind it."""
-        thread, key = self.thread, job_key(self.position)
-        if (job := await thread.get(key, Job)) is None:
-            seat.check(await thread.refresh())
-            raise broken_chain()
-        while group := group_behind(seat):
-            if gathered := await gather(seat, job, group):
-                return gathered
-        return job
+    async def last_writes(self) -> tuple[list[Write], int]:
+        return await self.events.remainder()
 
-    async def _dispatch(self) -> Dispatch | None:
-        if self.dispatch is None and self.engine.couriers:
-            delivery = await self.thread.get(delivery_key(self.position), Delivery)
-            if delivery and delivery.courier in self.engine.couriers:
-                self.dispatch = Dispatch(self.engine, self.thread, self.position, delivery)
-        return self.dispatch
+    def _emit(self, event: Part | Restarted) -> None:
+        self.events.put(event)
+        if self._dispatch:
+            self._dispatch.feed.put(event)
 
-    async def _tidy(self) -> float | None:
-        """After the turn's end: deliver its result, and remove the chunks of its input and checkpoints."""
-        thread, head = self.thread, self.thread.head
-        if head is None or not thread.is_live(head):
-            return None
-        if self.position > head.last or head.entry(self.position):
-            return None  # The turn was on a deleted thread of the same name.
-        with contextlib.suppress(NotFound):
-            check, row = thread.same_generation(), await thread.turn(self.position)
-            if row and row.nonce == self.nonce and not row.blank and (dispatch := await self._dispatch()):
-                turn = views.ended_turn(thread.id, head.target or "", row)
-                if again_in := await dispatch.finish(turn):
-                    return again_in
-            await thread.remove(chunks_prefix(scratch_prefix(self.position)), check)
-        return None
+
+async def _dispatch(engine: Engine, thread: Thread, ref: TurnRef) -> Dispatch | None:
+    delivery = await thread.get(delivery_key(ref.position), Delivery) if engine.couriers else None
+    return (
+        Dispatch(engine, thread, ref.position, delivery) if delivery and delivery.courier in engine.couriers else None
+    )
+
+
+async def _clean_up(engine: Engine, thread: Thread, ref: TurnRef, dispatch: Dispatch | None) -> _Done | _HeldFor:
+    """After the turn's end: wake the next turn, deliver the result, and remove the chunks of input and checkpoints."""
+    head = thread.head
+    if head is None or not thread.is_live(head) or ref.position > head.last or head.entry(ref.position):
+        return _Done()  # The turn's thread was deleted. Another may have its name by now.
+    await wake_next(engine, thread)
+    with contextlib.suppress(NotFound):
+        check, row = thread.same_generation(), await thread.turn(ref.position)
+        if row and row.nonce == ref.nonce and not (row.blank or row.merged):
+            dispatch = dispatch or await _dispatch(engine, thread, ref)
+            if dispatch and (again_in := await dispatch.finish(views.ended_turn(thread.id, head.target or "", row))):
+                return _HeldFor(again_in)
+        await thread.remove(chunks_prefix(scratch_prefix(ref.position)), check)
+    return _Done()

@@ -5,11 +5,11 @@ import asyncio
 from msgspec.structs import replace
 
 from agentfn import telemetry
-from agentfn.engine import views
 from agentfn.engine.engine import Engine
 from agentfn.engine.stream import Feed, TurnStream
 from agentfn.errors import NotFound, Unavailable
 from agentfn.tables import Delete, Put
+from agentfn.threads import views
 from agentfn.threads.records import Delivery, Head, delivery_key
 from agentfn.threads.thread import Change, Thread
 from agentfn.turn import Ended, Turn
@@ -90,7 +90,11 @@ class Dispatch:
         for row in await thread.store.read(thread.partition, min(positions), max(positions), _ORDER_TURNS):
             position, delivery = positions[row.key], await thread.decode(row, Delivery)
             turn = None if self._check(thread.head).entry(position) else await thread.turn(position)
-            if turn and not turn.blank and max(turn.ended, delivery.held_until) + _ORDER_SECONDS > self._clock.now():
+            if (
+                turn
+                and not (turn.blank or turn.merged)
+                and max(turn.ended, delivery.held_until) + _ORDER_SECONDS > self._clock.now()
+            ):
                 return delivery
         return None
 

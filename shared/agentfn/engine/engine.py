@@ -11,18 +11,13 @@ from agent_framework import Message
 from agentfn.clock import Clock
 from agentfn.engine.stop import Stop
 from agentfn.engine.stream import TurnStream
-from agentfn.errors import Invalid
-from agentfn.ids import THREAD_PREFIX, TurnRef, parse_thread, parse_turn
 from agentfn.queues import Queue
-from agentfn.request import Request
 from agentfn.settings import Settings
 from agentfn.tables import Table
 from agentfn.targets.base import Target
-from agentfn.threads.claim import Ticket, no_such_turn
-from agentfn.threads.history import rows_to_read
 from agentfn.threads.owner import Owner
-from agentfn.threads.store import Store
-from agentfn.threads.thread import Thread, no_such_thread
+from agentfn.threads.store import ThreadStore
+from agentfn.threads.thread import Thread
 
 
 class Courier(Protocol):
@@ -58,8 +53,8 @@ class Engine:
         self._running: dict[Stop, asyncio.Event] = {}
 
     @functools.cached_property
-    def store(self) -> Store:
-        return Store(self._open_table(), self.settings, self.clock)
+    def store(self) -> ThreadStore:
+        return ThreadStore(self._open_table(), self.settings, self.clock)
 
     @functools.cached_property
     def queue(self) -> Queue:
@@ -94,47 +89,5 @@ class Engine:
     def thread(self, owner: Owner, thread: str) -> Thread:
         return Thread(self.store, owner.partition(thread))
 
-    def address(self, request: Request) -> tuple[Thread, Ticket] | None:
-        """The thread that a request means and what it asks of it, or `None` if it needs no thread."""
-        owner, target, stored = request.owner, request.target, request.keep == "all"
-        parent = turn_ref(request.parent, "parent") if request.parent else None
-        name = request.thread if request.thread and not request.thread.startswith(THREAD_PREFIX) else None
-        named = thread_of(owner, target.name, request.thread) if request.thread else None
-        if parent and named not in (None, parent.thread):
-            raise Invalid("The parent turn is not on this thread. Send one or the other.", param="parent")
-        if known := (parent.thread if parent else named):
-            thread = self.thread(owner, known)
-        elif not stored:
-            return None
-        elif request.key:
-            thread = self.thread(owner, owner.derive("key", target.name, request.key))
-        else:
-            thread = self.thread(owner, self.clock.token(16))
-            thread.assume_new()
-        return thread, Ticket(
-            owner=owner,
-            target=target.name or None,
-            may_create=stored and not parent and (name is not None or named is None),
-            name=name,
-            parent=parent,
-            aside=not stored,
-            key=request.key,
-            body=request.fingerprint() if request.key else "",
-            label=request.label if stored else None,
-            turns=0 if request.background else rows_to_read(None if request.resent else target.history_turns),
-        )
-
-
-def thread_of(owner: Owner, target: str, thread: str) -> str:
-    """The thread that an id or a name stands for."""
-    if not thread.startswith(THREAD_PREFIX):
-        return owner.derive("name", target, thread)
-    if (parsed := parse_thread(thread)) is None:
-        raise no_such_thread()
-    return parsed
-
-
-def turn_ref(turn_id: str, param: str | None = None) -> TurnRef:
-    if (ref := parse_turn(turn_id)) is None:
-        raise no_such_turn(param)
-    return ref
+    async def enqueue(self, address: str, delay: float = 0) -> None:
+        await self.store.retry(lambda: self.queue.send(address, delay))

@@ -10,27 +10,31 @@ from agentfn.engine.stream import coalesce
 from agentfn.errors import Unavailable
 from agentfn.tables import Write
 from agentfn.threads.records import Blob, Progress, events_key, progress_key
-from agentfn.threads.seat import Seat
+from agentfn.threads.seat import Lease
 from agentfn.turn import Part, Restarted
 
 FLUSH_SECONDS = 0.2
 
 
 class EventLog:
-    def __init__(self, seat: Seat) -> None:
-        self._seat = seat
-        self._stored = seat.entry.events
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._stored = lease.entry.events
         self._waiting: list[Part | Restarted] = []
         self._cut: bytes | None = None
         """A batch that may already have been read. It is only ever written again as it is."""
         self._arrived = asyncio.Event()
         self._lock = asyncio.Lock()
+        self._flushing = asyncio.create_task(self._keep_flushing())
 
     def put(self, event: Part | Restarted) -> None:
         self._waiting.append(event)
         self._arrived.set()
 
-    async def keep_flushing(self) -> None:
+    def stop_flushing(self) -> None:
+        self._flushing.cancel()
+
+    async def _keep_flushing(self) -> None:
         while True:
             await self._arrived.wait()
             self._arrived.clear()
@@ -39,12 +43,13 @@ class EventLog:
             await asyncio.sleep(FLUSH_SECONDS)
 
     async def save(self, progress: Progress) -> None:
-        """Store a finished step together with all that it said."""
-        seat = self._seat
-        await self._flush(await seat.thread.stage(progress_key(seat.entry.position), progress, seat.check))
+        """ThreadStore a finished step together with all that it said."""
+        lease = self._lease
+        await self._flush(await lease.thread.stage(progress_key(lease.entry.position), progress, lease.check))
 
     async def remainder(self) -> tuple[list[Write], int]:
         """The writes for the last batch, to go with the commit, and the number of batches with it."""
+        self.stop_flushing()
         async with self._lock:
             await self._settle()
             writes = await self._stage()
@@ -64,10 +69,10 @@ class EventLog:
             self._cut, self._waiting = msgspec.json.encode(coalesce(self._waiting)), []
         if self._cut is None:
             return []
-        key = events_key(self._seat.entry.position, self._stored)
-        return await self._seat.thread.stage(key, Blob(data=self._cut), self._seat.check)
+        key = events_key(self._lease.entry.position, self._stored)
+        return await self._lease.thread.stage(key, Blob(data=self._cut), self._lease.check)
 
     async def _write(self, batch: list[Write], others: Sequence[Write]) -> None:
         if batch or others:
-            await self._seat.write([*batch, *others], events=self._stored + bool(batch))
+            await self._lease.write([*batch, *others], events=self._stored + bool(batch))
             self._stored, self._cut = self._stored + bool(batch), None

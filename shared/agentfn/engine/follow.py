@@ -1,84 +1,25 @@
 """Watching a turn from any instance, through the store."""
 
+import asyncio
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 
 import msgspec
-from msgspec.structs import replace
 
-from agentfn import telemetry
-from agentfn.engine import views
+from agentfn.clock import poll_delays
 from agentfn.engine.engine import Engine
+from agentfn.engine.line import look
 from agentfn.errors import AgentfnError, Unavailable
-from agentfn.ids import TurnRef
-from agentfn.threads.claim import no_such_turn
-from agentfn.threads.records import Blob, Head, Job, Open, TurnRow, events_key, job_key
-from agentfn.threads.seat import end_expired, with_entry
-from agentfn.threads.thread import Change, Thread
+from agentfn.threads import views
+from agentfn.threads.addresses import turn_ref
+from agentfn.threads.records import Blob, Open, TurnRow, events_key
+from agentfn.threads.thread import Thread, no_such_turn, thread_changed
 from agentfn.turn import Ended, Event, Part, Restarted, Turn
 
 _events = msgspec.json.Decoder(list[Part | Restarted]).decode
 _PAGE = 200
-
-
-def address_of(thread: Thread, position: int, nonce: str) -> str:
-    """A background turn's queue message, and its key among the pending."""
-    return f"{thread.partition}.{position:05x}.{nonce}"
-
-
-async def look(engine: Engine, thread: Thread, ref: TurnRef) -> Open | TurnRow | None:
-    """The turn as it stands now. Whoever looks at a thread also helps it past turns that lost their instance."""
-    head = await thread.refresh()
-    if head is None or not thread.is_live(head):
-        return None
-    if head.open:
-        await end_expired(thread)
-        await requeue_stale(engine, thread)
-        if (head := thread.head) is None or head.deleted:
-            return None
-    found = head.entry(ref.position) or (await thread.turn(ref.position) if ref.position <= head.last else None)
-    return found if found and found.nonce == ref.nonce else None
-
-
-async def requeue_stale(engine: Engine, thread: Thread) -> None:
-    """Enqueue the background turns that could run and that no worker holds, at most once a lease."""
-    stale: list[Open] = []
-
-    async def decide(head: Head | None) -> Change | None:
-        now = engine.clock.now()
-        runnable = [entry for entry in head.open if head.may_run(entry)] if head else []
-        stale[:] = [entry for entry in runnable if entry.background and entry.expires <= now]
-        if head is None or not stale:
-            return None
-        for entry in stale:
-            head = with_entry(head, replace(entry, holder=None, expires=now + engine.settings.lease_seconds))
-        return Change(head)
-
-    if await decide(thread.head):
-        await thread.change(decide)
-        try:
-            for entry in stale:
-                await engine.queue.send(address_of(thread, entry.position, entry.nonce))
-        except Unavailable as error:  # The next look, or the timer, tries again.
-            telemetry.log_failure("A stale turn could not be enqueued.", error)
-
-
-async def wait_for_end(engine: Engine, thread: Thread, ref: TurnRef) -> TurnRow | None:
-    """The turn's row once it has one, or `None` if it was withdrawn or its thread deleted."""
-    pause = 0.02
-    while isinstance(found := await look(engine, thread, ref), Open):
-        await thread.gate.wait(pause := min(pause * 1.5, 0.5))
-    return found
-
-
-async def view(thread: Thread, found: Open | TurnRow | None) -> Turn:
-    """What `look` found, if the caller may see it."""
-    if found is None or thread.head is None or (found.hidden if isinstance(found, Open) else found.blank):
-        raise no_such_turn()
-    if isinstance(found, TurnRow):
-        return views.ended_turn(thread.id, thread.head.target or "", found)
-    head = thread.head
-    job = await thread.get(job_key(found.position), Job) if found.background else None
-    return views.open_turn(thread.id, head, found, job)
+_OUTAGE_SECONDS = 60
+"""How long a reader waits for a store that is away, before its stream breaks off."""
 
 
 async def read_events(thread: Thread, position: int, start: int, end: int) -> list[Part | Restarted]:
@@ -88,39 +29,51 @@ async def read_events(thread: Thread, position: int, start: int, end: int) -> li
         count = min(_PAGE, end - first)
         keys = events_key(position, first), events_key(position, first + count - 1)
         rows = await thread.store.read(thread.partition, *keys, count)
-        if len(rows) != count:
-            raise no_such_turn()
+        if len(rows) != count:  # The turn was edited or deleted, and its events with it.
+            raise thread_changed()
         for row in rows:
             events += _events((await thread.decode(row, Blob)).data)
     return events
 
 
 async def follow(
-    engine: Engine, thread: Thread, ref: TurnRef, found: Open | TurnRow
+    engine: Engine, thread: Thread, turn: Turn, found: Open | TurnRow | None = None
 ) -> AsyncGenerator[list[Event], None]:
-    """All of a turn's events. Those of a background turn come as it runs, and are the same for every reader.
+    """All of a turn's events. `found` is its entry or row, if the caller has just read that.
 
-    A foreground turn stores none, so its whole parts follow when it has ended.
+    A background turn's events come as it runs, and are the same for every reader. A foreground turn stores none, so
+    its whole parts follow when it has ended. `Ended` is sent only for an ending that the store shows. If the turn can
+    no longer be followed, this raises instead, and the turn goes on.
     """
-    closings = engine.closings
-    turn, sent, pause = await view(thread, found), 0, 0.02
+    ref, closings, now = turn_ref(turn.id), engine.closings, asyncio.get_running_loop().time
+    sent, delays, last_answer = 0, poll_delays(0.5), now()
     yield [views.started(turn)]
     while True:
         try:
+            found = found or await look(engine, thread, ref)
+            if found is None or (isinstance(found, TurnRow) and found.blank):
+                yield [Ended(_deleted(turn, found))]
+                return
             while sent < found.events:
                 upto = min(found.events, sent + _PAGE)
                 yield [*await read_events(thread, ref.position, sent, upto)]
-                sent, pause = upto, 0.05
+                sent, delays = upto, poll_delays(0.5, first=0.075)
             if isinstance(found, TurnRow):
-                turn = await view(thread, found)
+                turn = views.ended_turn(thread.id, turn.target, found)
                 yield [*(() if sent else turn.output), Ended(turn)]
                 return
-            if engine.closings != closings:
-                raise Unavailable("The server is stopping. The turn goes on: follow it again.", code="shutting_down")
-            await thread.gate.wait(pause := min(pause * 1.5, 0.5))
-            if (latest := await look(engine, thread, ref)) is None:
-                raise no_such_turn()
-            found = latest
+            last_answer = now()
         except AgentfnError as error:
-            yield [Ended(views.cut_off(turn, error))]
-            return
+            if not error.transient or now() - last_answer > _OUTAGE_SECONDS:
+                raise
+        if engine.closings != closings:
+            raise Unavailable("The server is stopping. The turn goes on: follow it again.", code="shutting_down")
+        await thread.local.wait(next(delays))
+        found = None
+
+
+def _deleted(turn: Turn, row: TurnRow | None) -> Turn:
+    """A delete cancels an open turn. One that had already ended is simply gone."""
+    if turn.ended or (row and row.status != "cancelled"):
+        raise no_such_turn()
+    return replace(turn, status="cancelled")

@@ -1,5 +1,7 @@
 """Taking one message or one part out of an ended turn, from what callers see and from what models see alike."""
 
+from typing import Literal
+
 import msgspec
 from agent_framework import Content
 from msgspec.structs import replace
@@ -7,7 +9,6 @@ from msgspec.structs import replace
 from agentfn.errors import NotFound
 from agentfn.messages import decode_messages, encode_messages
 from agentfn.threads.records import TurnRow
-from agentfn.transcript import with_contents
 from agentfn.turn import File, Part, Reasoning, Text, ToolCall, ToolResult
 
 
@@ -29,24 +30,69 @@ def without_part(row: TurnRow, number: int) -> TurnRow:
     gone = next((part for part in parts if part.part == number), None)
     if gone is None:
         raise no_such_item()
-    call_id = gone.call_id if isinstance(gone, ToolCall | ToolResult) else None
-    kept = [part for part in parts if part is not gone and not (call_id and getattr(part, "call_id", None) == call_id)]
-    reply = [
-        with_contents(message, [content for content in message.contents if not _is_in(content, gone)])
-        for message in decode_messages(row.reply)
-    ]
-    value = b"null" if isinstance(gone, Text) else row.value
-    return replace(row, output=msgspec.json.encode(kept), reply=encode_messages(reply), value=value)
+    reply = decode_messages(row.reply)
+    contents = [content for message in reply for content in message.contents]
+    doomed: list[Part] = [gone]
+    changed: dict[int, Content | None] = {}
+    if isinstance(gone, ToolCall | ToolResult):
+        doomed = _call_and_result(parts, gone)
+    if isinstance(gone, Text | Reasoning):
+        changed = _without_text(contents, parts, gone)
+    else:
+        changed = {id(content): None for part in doomed for content in _content_of(contents, parts, part)}
+    for message in reply:
+        message.contents = [kept for each in message.contents if (kept := changed.get(id(each), each)) is not None]
+    output = msgspec.json.encode([part for part in parts if part not in doomed])
+    return replace(
+        row, output=output, reply=encode_messages(reply), value=b"null" if isinstance(gone, Text) else row.value
+    )
 
 
-def _is_in(content: Content, part: Part) -> bool:
-    match part:
-        case Text() | Reasoning():
-            kind = "text" if isinstance(part, Text) else "text_reasoning"
-            return content.type == kind and ((content.text or "") in part.text or part.text in (content.text or ""))
-        case ToolCall() | ToolResult():
-            return content.call_id == part.call_id
-        case File():
-            return content.uri == part.uri
-        case _:
-            return False
+def _call_and_result(parts: list[Part], one: ToolCall | ToolResult) -> list[Part]:
+    """Some models use an id more than once. The first such call then goes with the first result, and so on."""
+    calls = [part for part in parts if isinstance(part, ToolCall) and part.call_id == one.call_id]
+    results = [part for part in parts if isinstance(part, ToolResult) and part.call_id == one.call_id]
+    index = calls.index(one) if isinstance(one, ToolCall) else results.index(one)
+    return [*calls[index : index + 1], *results[index : index + 1]]
+
+
+def _content_of(contents: list[Content], parts: list[Part], part: Part) -> list[Content]:
+    """The content that a call, a result or a file was made from: the one in the same place among its equals."""
+    if isinstance(part, File):
+        equals = [each for each in parts if isinstance(each, File) and each.uri == part.uri]
+        index = equals.index(part)
+        return [content for content in contents if _holds_file(content, part.uri)][index : index + 1]
+    if not isinstance(part, ToolCall | ToolResult):
+        return []
+    kind = "function_call" if isinstance(part, ToolCall) else "function_result"
+    later = [each for each in parts if type(each) is type(part) and each.part > part.part]
+    # Counted from the end, because an approved call is in the reply of the turn that asked, and not in this one.
+    index = sum(getattr(each, "call_id", None) == part.call_id for each in later)
+    return [each for each in reversed(contents) if (each.type, each.call_id) == (kind, part.call_id)][index : index + 1]
+
+
+def _holds_file(content: Content, uri: str) -> bool:
+    outputs = content.outputs if isinstance(content.outputs, list) else [content.outputs]
+    return any(getattr(each, "uri", None) == uri for each in (content, *outputs))
+
+
+def _without_text(contents: list[Content], parts: list[Part], gone: Text | Reasoning) -> dict[int, Content | None]:
+    """What each of the reply's texts becomes, by its `id`. Joined, the texts and the parts are the same characters."""
+    if isinstance(gone, Text) and gone.progress:
+        return {}
+    kind: Literal["text", "text_reasoning"] = "text" if isinstance(gone, Text) else "text_reasoning"
+    texts = [content for content in contents if content.type == kind]
+    shown = [each for each in parts if isinstance(each, Text | Reasoning) and type(each) is type(gone)]
+    shown = [each for each in shown if not getattr(each, "progress", False)]
+    if "".join(content.text or "" for content in texts) != "".join(part.text for part in shown):
+        # Middleware or a format changed the answer. What the model itself said cannot be lined up, so all of it goes.
+        return dict.fromkeys(map(id, texts))
+    start = sum(len(part.text) for part in shown if part.part < gone.part)
+    end, offset, changed = start + len(gone.text), 0, dict[int, Content | None]()
+    for content in texts:
+        text = content.text or ""
+        rest = text[: max(start - offset, 0)] + text[max(end - offset, 0) :]
+        if rest != text or (not text and start <= offset <= end):  # Reasoning may have an empty, encrypted twin.
+            changed[id(content)] = Content(kind, text=rest) if rest else None
+        offset += len(text)
+    return changed

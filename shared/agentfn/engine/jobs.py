@@ -1,35 +1,33 @@
 """Accepting a background turn: its request goes into a row, and its address into the queue."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from agentfn import telemetry
-from agentfn.engine import views
+from agentfn.engine import end
 from agentfn.engine.attempt import Attempt
+from agentfn.engine.claiming import claim_and
 from agentfn.engine.engine import Engine
-from agentfn.engine.follow import address_of, look, view
-from agentfn.engine.foreground import check, withdraw
+from agentfn.engine.execute import record_answers
+from agentfn.engine.line import GROUP_SECONDS
+from agentfn.engine.prepare import check, prepare
 from agentfn.engine.stop import Stop, Stopped
-from agentfn.errors import Unavailable
 from agentfn.identity import Caller, digest
-from agentfn.ids import TurnRef
 from agentfn.messages import decode_messages, encode_messages, to_json
-from agentfn.request import Request
+from agentfn.request import TurnRequest
 from agentfn.tables import Put
 from agentfn.targets.base import Target
-from agentfn.targets.output import Output
-from agentfn.threads.claim import Repeat, claim
+from agentfn.threads import views
+from agentfn.threads.addresses import address_of
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import PENDING, Delivery, Job, Mark, Open, delivery_key, job_key
-from agentfn.threads.seat import Seat
+from agentfn.threads.seat import Lease
 from agentfn.turn import Turn
-
-GROUP_SECONDS = 2
-"""How long a turn with a group waits for the rest of it."""
 
 
 class _Arguments(Struct, omit_defaults=True):
@@ -47,7 +45,7 @@ class _Arguments(Struct, omit_defaults=True):
     start_over: bool = False
 
 
-def job_of(request: Request) -> Job:
+def job_of(request: TurnRequest) -> Job:
     caller = request.caller
     arguments = _Arguments(
         caller.id,
@@ -65,12 +63,13 @@ def job_of(request: Request) -> Job:
     return Job(input=input, arguments=to_json(arguments), extra=request.extra, trace=trace)
 
 
-def request_of(job: Job, target: Target, entry: Open) -> Request:
+def request_of(job: Job, target: str, entry: Open) -> TurnRequest:
     arguments = msgspec.json.decode(job.arguments, type=_Arguments)
-    return Request(
+    return TurnRequest(
         target=target,
         caller=Caller(arguments.caller, arguments.user, arguments.claims),
         owner=Owner(*arguments.owner),
+        arrived=entry.created,
         input=decode_messages(job.input),
         answers=arguments.answers,
         options=arguments.options,
@@ -84,86 +83,62 @@ def request_of(job: Job, target: Target, entry: Open) -> Request:
     )
 
 
-async def accept(engine: Engine, request: Request) -> Turn:
+async def accept(engine: Engine, target: Target, request: TurnRequest) -> Turn:
     """Returns once the turn will end whatever becomes of this instance. A caller who leaves does not interrupt that."""
-    return await asyncio.shield(_accept(engine, request))
+    return await asyncio.shield(_claim_and_accept(engine, target, request))
 
 
-async def _accept(engine: Engine, request: Request) -> Turn:
+async def _claim_and_accept(engine: Engine, target: Target, request: TurnRequest) -> Turn:
     if request.reply is None:  # A courier's input is not whole until the worker has fetched it.
-        await check(request)
-    while True:
-        address = engine.address(request)
-        assert address is not None
-        seat = None
-        try:
-            seat = await claim(*address)
-            seat.keep_alive(lambda: None)
-            return await _hand_over(engine, request, seat)
-        except Repeat as repeat:
-            await withdraw(seat)
-            if first := await _accepted(engine, request, repeat.first):
-                return first
-        except Exception:
-            await withdraw(seat)
-            raise
-        finally:
-            if seat:
-                seat.let_go()
+        await check(target, request)
+    try:
+        return await claim_and(engine, target, request, Stop(engine.settings.turn_seconds), _accept)
+    except Stopped:
+        raise end.not_accepted_in_time() from None
 
 
-async def _hand_over(engine: Engine, request: Request, seat: Seat) -> Turn:
+async def _accept(attempt: Attempt) -> Turn:
     """The turn is held like any other until one write makes it the workers'. All that can fail comes before that."""
-    store, thread, position = engine.store, seat.thread, seat.entry.position
-    if not seat.waiting and _worth_rehearsing(request):
-        await _rehearse(engine, request, seat)
-    job, address = job_of(request), address_of(thread, position, seat.entry.nonce)
+    assert attempt.lease is not None
+    attempt.lease.keep_alive(lambda: None)
+    try:
+        if not attempt.lease.waiting and _thread_may_refuse(attempt):
+            await _validate(attempt)
+        return await _hand_over(attempt, attempt.lease)
+    except Exception as cause:
+        if turn := await end.after_error(attempt, cause):
+            return turn
+        raise
+    finally:
+        attempt.lease.stop_renewing()
+
+
+def _thread_may_refuse(attempt: Attempt) -> bool:
+    """Whether the request can be wrong in a way that only its thread shows."""
+    request = attempt.request
+    answers = request.answers or any(message.role == "tool" for message in request.input)
+    return bool(answers) or (attempt.target.kind == "workflow" and request.reply is None)
+
+
+async def _validate(attempt: Attempt) -> None:
+    """Prepare the turn here too, so that its caller hears of a mistake at once, and its answers are final from now."""
+    patience = attempt.engine.settings.busy_seconds
+    with attempt.as_current_turn():
+        async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
+            await record_answers(attempt, await prepare(attempt, patience, cleanup), patience, "explicit")
+
+
+async def _hand_over(attempt: Attempt, lease: Lease) -> Turn:
+    engine, request, thread, position = attempt.engine, attempt.request, lease.thread, lease.entry.position
+    job, address = job_of(request), address_of(thread, lease.entry)
     # Before any chunk of the request, so that a worker removes those if the turn is never accepted.
-    await store.write(PENDING, [Put(address, PLAIN.encode(PENDING, address, Mark(created=engine.clock.now())))])
-    writes = await thread.stage(job_key(position), job, seat.check)
+    await engine.store.write(PENDING, [Put(address, PLAIN.encode(PENDING, address, Mark(created=engine.clock.now())))])
+    writes = await thread.stage(job_key(position), job, lease.check)
     if request.reply:
         delivery = Delivery(courier=request.reply.courier, address=request.reply.address)
         writes.append(Put(delivery_key(position), thread.encode(delivery_key(position), delivery)))
-    await store.retry(lambda: engine.queue.send(address, GROUP_SECONDS if request.group else 0))
-    seat.let_go()
-    await seat.write(writes, background=True, holder=None, group=digest(request.group) if request.group else None)
+    await engine.enqueue(address, GROUP_SECONDS if request.group else 0)
+    lease.stop_renewing()
+    await lease.write(writes, background=True, holder=None, group=digest(request.group) if request.group else None)
     head = thread.live(thread.head)
-    return views.open_turn(thread.id, head, head.entry(position) or seat.entry, job)
-
-
-def _worth_rehearsing(request: Request) -> bool:
-    """Whether the request can be wrong in a way that only its thread shows."""
-    answers = request.answers or any(message.role == "tool" for message in request.input)
-    return bool(answers) or (request.target.kind == "workflow" and request.reply is None)
-
-
-class _Valid(Exception):
-    pass
-
-
-async def _rehearse(engine: Engine, request: Request, seat: Seat) -> None:
-    """Run the turn up to the point where it is known to be valid, so that the caller hears of a mistake at once."""
-
-    def stop_here() -> None:
-        raise _Valid
-
-    attempt, stop = Attempt(request, seat.entry, seat.ref, seat, engine.clock), Stop(engine.settings.turn_seconds)
-    try:
-        async with stop.stoppable():
-            await attempt.perform(await seat.wait(0), Output(lambda _: None, streaming=False), stop, stop_here)
-    except _Valid:
-        return
-    except Repeat:
-        raise
-    except Stopped:
-        raise Unavailable("The turn could not be accepted in time. Send it again.") from None
-    except Exception as error:
-        raise attempt.error_for(error) from None
-
-
-async def _accepted(engine: Engine, request: Request, first: TurnRef) -> Turn | None:
-    """The earlier turn, once it is safely accepted, or `None` if it never was."""
-    thread = engine.thread(request.owner, first.thread)
-    while isinstance(found := await look(engine, thread, first), Open) and not found.background:
-        await thread.gate.wait(0.1)
-    return None if found is None or (not isinstance(found, Open) and found.abandoned) else await view(thread, found)
+    return views.open_turn(thread.id, head, head.entry(position) or lease.entry, job)

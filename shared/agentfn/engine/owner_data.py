@@ -8,15 +8,16 @@ from typing import Any
 
 import msgspec
 
-from agentfn.engine import views
-from agentfn.engine.follow import view
 from agentfn.errors import Invalid, NotFound, Unreadable
 from agentfn.ids import LAST_POSITION
+from agentfn.threads import views
+from agentfn.threads.erasure import mark_erased
 from agentfn.threads.owner import Owner, parse_index_key
+from agentfn.threads.reading import read_turn
 from agentfn.threads.records import METADATA, Blob, Head, TurnRow, turn_key
 from agentfn.threads.removal import erase_listed
 from agentfn.threads.state import load_state
-from agentfn.threads.store import Store
+from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
 from agentfn.turn import Turn
 
@@ -27,7 +28,7 @@ _CURSOR = re.compile(r"([0-9a-f]{32}\.[0-9a-f.]{40,100})\.([0-9a-f]{1,6})")
 
 
 async def listed(
-    store: Store, owner: Owner, prefix: str, after: str = "", page: int = _AT_ONCE
+    store: ThreadStore, owner: Owner, prefix: str, after: str = "", page: int = _AT_ONCE
 ) -> AsyncIterator[tuple[Thread, Head]]:
     """The live threads whose index keys start with `prefix`, newest first for each user."""
     async for rows in store.scan(owner.index, prefix, after and prefix + after, page):
@@ -39,7 +40,7 @@ async def listed(
                 yield thread, head
 
 
-async def erase(store: Store, owner: Owner, prefix: str) -> AsyncIterator[int]:
+async def erase(store: ThreadStore, owner: Owner, prefix: str) -> AsyncIterator[int]:
     """Yields the number of threads erased so far. What it has done stays done, so a second call finishes the job.
 
     It ends only when the turns that it cut off have had time to notice, so that none of them calls a model afterwards.
@@ -59,6 +60,7 @@ async def erase(store: Store, owner: Owner, prefix: str) -> AsyncIterator[int]:
             noticed_by = now() + store.settings.lease_seconds / 3 + _NOTICE_SECONDS
         return was_live
 
+    await mark_erased(store, owner, all_users=not prefix)
     async for rows in store.scan(owner.index, prefix, page=_AT_ONCE):
         count += sum(await asyncio.gather(*(erase_one(row.key) for row in rows)))
         yield count
@@ -68,7 +70,7 @@ async def erase(store: Store, owner: Owner, prefix: str) -> AsyncIterator[int]:
 
 
 async def export(
-    store: Store, owner: Owner, prefix: str, visible: Callable[[Head], Awaitable[bool]], after: str | None = None
+    store: ThreadStore, owner: Owner, prefix: str, visible: Callable[[Head], Awaitable[bool]], after: str | None = None
 ) -> AsyncGenerator[dict[str, Any], None]:
     """A JSON record for each thread, followed by one for each of its turns, newest first, in every branch.
 
@@ -96,18 +98,18 @@ async def export(
 
 
 async def _turns(thread: Thread, head: Head, below: int) -> AsyncIterator[tuple[int, Turn]]:
-    """The ended and the open turns below a position, newest first. None is kept in memory."""
+    """The ended and the open turns below a position, newest first. None is kept in cache."""
     waiting = sorted((e for e in head.open if not e.hidden and e.position < below), key=lambda e: e.position)
     async for rows in thread.store.scan(thread.partition, "b", turn_key(min(below, LAST_POSITION)), _AT_ONCE):
         for stored in rows:
             row = await thread.decode(stored, TurnRow)
             while waiting and waiting[-1].position >= row.position:
                 if (entry := waiting.pop()).position > row.position:
-                    yield entry.position, await view(thread, entry)
+                    yield entry.position, await read_turn(thread, entry)
             if not row.blank and row.generation == head.generation:
                 yield row.position, views.ended_turn(thread.id, head.target or "", row)
     for entry in reversed(waiting):
-        yield entry.position, await view(thread, entry)
+        yield entry.position, await read_turn(thread, entry)
 
 
 async def read_metadata(thread: Thread) -> dict[str, str]:

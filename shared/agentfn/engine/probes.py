@@ -1,10 +1,12 @@
 """Trying the store and the queue with the rights that a turn needs, and with no effect on any thread."""
 
 from agentfn.engine.engine import Engine
-from agentfn.engine.follow import address_of
 from agentfn.errors import Unavailable
+from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Put
+from agentfn.threads.addresses import address_of
 from agentfn.threads.codec import PLAIN
+from agentfn.threads.erasure import is_erase_mark
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import HEAD, UPKEEP, Head, Mark
 
@@ -19,10 +21,11 @@ async def probe_store(engine: Engine) -> None:
         await store.write(UPKEEP, [Delete(key)])
     heads, _ = await store.retry(lambda: store.table.walk(HEAD, None))
     for head in heads:
-        store.codec.decode(head.partition, HEAD, head.value, Head)
+        if not is_erase_mark(head):
+            store.codec.decode(head.partition, HEAD, head.value, Head)
 
 
 async def probe_queue(engine: Engine) -> None:
     """To receive would take a real message, so it only sends: one for a turn that is gone, which a worker drops."""
     nowhere = engine.thread(Owner("0" * 32, "0" * 32), "0" * 32)
-    await engine.queue.send(address_of(nowhere, 0, "0" * 12))
+    await engine.queue.send(address_of(nowhere, TurnRef(nowhere.id, 0, "0" * 12)))

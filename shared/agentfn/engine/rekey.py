@@ -13,9 +13,10 @@ from agentfn.errors import NotFound, SetupError, Unreadable
 from agentfn.identity import digest
 from agentfn.tables import MAX_BATCH_BYTES, MAX_VALUE_BYTES, Delete, Put, Row
 from agentfn.threads.codec import PLAIN, chunks_of
+from agentfn.threads.erasure import is_erase_mark
 from agentfn.threads.records import HEAD, UPKEEP, Blob, Head
 from agentfn.threads.removal import sweep
-from agentfn.threads.store import Store
+from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Change, Thread, no_such_thread, thread_changed
 
 _AT_ONCE = 8
@@ -34,7 +35,7 @@ class Rekeyed(Struct, frozen=True):
     cursor: str | None = None
 
 
-async def rekey(store: Store) -> AsyncIterator[Rekeyed]:
+async def rekey(store: ThreadStore) -> AsyncIterator[Rekeyed]:
     """Yields its progress, which it also stores: a call that follows an unfinished one goes on from there."""
     if not store.settings.encryption_keys:
         raise SetupError("AGENTFN_ENCRYPTION_KEYS is not set. Make a key with: openssl rand -base64 32")
@@ -51,8 +52,9 @@ async def rekey(store: Store) -> AsyncIterator[Rekeyed]:
             return
 
 
-async def _rekey_page(store: Store, done: Rekeyed) -> Rekeyed:
-    heads, cursor = await store.retry(lambda: store.table.walk(HEAD, done.cursor))
+async def _rekey_page(store: ThreadStore, done: Rekeyed) -> Rekeyed:
+    rows, cursor = await store.retry(lambda: store.table.walk(HEAD, done.cursor))
+    heads = [row for row in rows if not is_erase_mark(row)]
     counts: list[int | None] = []
     for start in range(0, len(heads), _AT_ONCE):
         counts += await asyncio.gather(*(_rekey_thread(store, head) for head in heads[start : start + _AT_ONCE]))
@@ -65,7 +67,7 @@ async def _rekey_page(store: Store, done: Rekeyed) -> Rekeyed:
     )
 
 
-async def _rekey_thread(store: Store, stored: Row) -> int | None:
+async def _rekey_thread(store: ThreadStore, stored: Row) -> int | None:
     """The number of rows rewritten, or `None` if the thread cannot be read."""
     thread, count = Thread(store, stored.partition), 0
     try:

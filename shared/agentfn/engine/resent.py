@@ -69,7 +69,7 @@ def _without_repeats(chain: Sequence[TurnRow], reading: Reading) -> Reading:
 def _same_answer(asker: TurnRow, pause_id: str, answer: Any, first: Any) -> bool:
     for asked in asker.asked:
         if asked.pause.id == pause_id and asked.pause.kind == "approval":
-            return read_approval(asked.pause, answer) is first
+            return read_approval(asked.pause, answer).approved is first
     with contextlib.suppress(ValueError, RecursionError):  # A workflow reads text as JSON where that fits.
         if isinstance(answer, str) and msgspec.json.decode(answer) == first:
             return True

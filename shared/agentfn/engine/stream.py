@@ -55,6 +55,7 @@ class TurnStream:
 
     def __init__(self, batches: AsyncGenerator[list[Event], None]) -> None:
         self._batches = batches
+        self._closing = asyncio.Lock()
 
     def batches(self) -> AsyncGenerator[list[Event], None]:
         """The events in the groups in which they are ready. A failure is reported by `Ended` alone."""
@@ -62,8 +63,8 @@ class TurnStream:
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         """The events one by one. A failed turn's error is raised after its `Ended`."""
-        async with aclosing(self._batches) as batches:
-            async for batch in batches:
+        async with self:
+            async for batch in self._batches:
                 for event in batch:
                     yield event
                     if isinstance(event, Ended):
@@ -80,7 +81,9 @@ class TurnStream:
         return last.turn
 
     async def aclose(self) -> None:
-        await self._batches.aclose()
+        # After a `break`, Python closes the loop's iterator in a task of its own, which may be here at the same time.
+        async with self._closing:
+            await self._batches.aclose()
 
     async def __aenter__(self) -> Self:
         return self

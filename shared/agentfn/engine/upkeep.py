@@ -8,15 +8,15 @@ import msgspec
 from msgspec import Struct
 
 from agentfn import telemetry
-from agentfn.engine.background import parse_address
 from agentfn.engine.engine import Engine
-from agentfn.engine.follow import requeue_stale
+from agentfn.engine.line import recover
 from agentfn.errors import Unreadable
 from agentfn.tables import Delete, Put, Refused, Row
+from agentfn.threads.addresses import parse_address
 from agentfn.threads.codec import PLAIN
+from agentfn.threads.erasure import drop_mark_from_before, is_erase_mark
 from agentfn.threads.records import HEAD, PENDING, UPKEEP, Blob, Head, Mark
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
-from agentfn.threads.seat import end_expired
 from agentfn.threads.thread import Thread
 
 DAY = 24 * 3600
@@ -43,12 +43,11 @@ async def maintain(engine: Engine, seconds: float) -> None:
 async def _check_pending(engine: Engine, row: Row) -> None:
     if (parsed := parse_address(engine.store, row.key)) is None:
         return
-    thread, position, nonce = parsed
+    thread, ref = parsed
     with _skipping_unreadable():
         head = await thread.refresh()
-        if head and (entry := head.entry(position)) and entry.nonce == nonce:
-            await end_expired(thread)
-            await requeue_stale(engine, thread)
+        if head and (entry := head.entry(ref.position)) and entry.nonce == ref.nonce:
+            await recover(engine, thread)
         elif (
             PLAIN.decode(PENDING, row.key, row.value, Mark).created + engine.settings.lease_seconds < engine.clock.now()
         ):
@@ -83,6 +82,9 @@ async def _check_head(engine: Engine, row: Row) -> None:
         return idle or (head.expires is not None and head.expires < now)
 
     with _skipping_unreadable():
+        if is_erase_mark(row):
+            await drop_mark_from_before(store, row, now - DAY)
+            return
         head = store.codec.decode(row.partition, HEAD, row.value, Head)
         if head.deleted == "swept":
             if head.updated + DAY < now:

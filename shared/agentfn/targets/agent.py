@@ -3,25 +3,28 @@
 import contextlib
 import copy
 import inspect
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from agent_framework import AgentResponse, AgentSession, Message, RawAgent
 
+from agentfn.blocking import resolve
 from agentfn.errors import Invalid, TurnFailed
-from agentfn.request import Request
-from agentfn.targets.agent_history import SOURCE, History, added_by_hand, has_own_history, is_replaced, said_in
-from agentfn.targets.agent_pauses import Resume, asked_by, resume
-from agentfn.targets.agent_source import AgentSource, resolve
+from agentfn.request import TurnRequest
+from agentfn.targets import framework
+from agentfn.targets.agent_history import SOURCE, History, added_without_agent, has_own_history, is_replaced, said_in
+from agentfn.targets.agent_pauses import Answers, asked_by, hand_over, read_answers, still_asked
+from agentfn.targets.agent_source import AgentSource
+from agentfn.targets.answers import Decision
 from agentfn.targets.attachments import apis_of, deliverable
-from agentfn.targets.base import Outcome, Run, Target
-from agentfn.targets.guard import TOOL_GUARD, TRANSCRIPT_GUARD, add_usage, install
+from agentfn.targets.base import Outcome, Plan, Target, TurnContext, TurnInput
+from agentfn.targets.guard import TOOL_GUARD, TRANSCRIPT_GUARD, chat_agents_in, install
 from agentfn.targets.options import declare, refuse_taken_names, under_agent
+from agentfn.targets.output import Output
 from agentfn.targets.session import decode_session, encode_session
 from agentfn.transcript import one_call_each, settle, without_controls
-from agentfn.turn import Usage
 
-_APPROVALS = "tool_approval"
 _PROMPTS = ("user", "system")
 """Middleware that runs an agent again puts its own prompts in the response."""
 
@@ -30,7 +33,7 @@ _PROMPTS = ("user", "system")
 class AgentTarget(Target):
     source: AgentSource
 
-    async def check(self, request: Request) -> None:
+    async def check(self, request: TurnRequest) -> None:
         if (agent := await self.source.shared()) is None:
             await super().check(request)
             return
@@ -44,19 +47,15 @@ class AgentTarget(Target):
     async def close(self) -> None:
         await self.source.close()
 
-    async def run(self, run: Run) -> Outcome:
-        async with self.source.open() as agent:
-            apis = apis_of(getattr(agent, "client", None))
-            options, new = self._options(agent, run.request), settle(deliverable(run.input, apis))
-            resumed = await resume(run, agent, apis)
-            session = _session(run, resumed)
-            run.begin()
-            if resumed.waiting:
-                input = [*resumed.results, *new]
-                return Outcome(input=input, state=run.past.state, asked=resumed.waiting, answers=resumed.answers)
-            return await _Turn(run, agent, session, resumed, new).take(options)
+    async def prepare(self, turn: TurnInput, cleanup: AsyncExitStack) -> Plan:
+        agent = await cleanup.enter_async_context(self.source.open())
+        apis = apis_of(getattr(agent, "client", None))
+        options, new = self._options(agent, turn.request), settle(deliverable(turn.messages, apis))
+        answers = read_answers(turn, agent, apis)
+        prepared = _PreparedAgent(turn, agent, decode_session(turn.past.state, turn.session_id), options, new, answers)
+        return Plan(prepared.execute, answers.verdicts, once=bool(answers.unguarded) and not turn.has_message)
 
-    def _options(self, agent: Any, request: Request) -> dict[str, Any]:
+    def _options(self, agent: Any, request: TurnRequest) -> dict[str, Any]:
         own = getattr(agent, "default_options", {})
         options = under_agent(self.allowed_options(request), own)
         if options and not isinstance(agent, RawAgent):
@@ -79,115 +78,128 @@ def _for_other_agent(agent: Any, options: dict[str, Any], name: str) -> dict[str
     return {}
 
 
-def _session(run: Run, resumed: Resume) -> AgentSession:
-    session = decode_session(run.past.state, run.session_id)
-    # With no answer to give it, as when the paused turn was deleted, the framework would wait for ever.
-    if not resumed.responses and isinstance(approvals := session.state.get(_APPROVALS), dict):
-        for key in [key for key in approvals if key.startswith(("pending_", "already_approved_"))]:
-            del approvals[key]
-    return session
+@dataclass(slots=True)
+class _PreparedAgent:
+    turn: TurnInput
+    agent: Any
+    session: AgentSession
+    options: dict[str, Any]
+    new: list[Message]
+    answers: Answers
 
+    async def execute(self, context: TurnContext) -> Outcome:
+        turn, agent, session, answers = self.turn, self.agent, self.session, self.answers
+        answers.given |= {pause: Decision(first.approved) for pause, first in context.overruled.items()}
+        if not answers.complete:
+            input, asked = [*answers.results, *self.new], still_asked(turn, answers)
+            return Outcome(input=input, state=turn.past.state, asked=asked, answers=answers.decisions)
 
-class _Turn:
-    def __init__(self, run: Run, agent: Any, session: AgentSession, resumed: Resume, new: list[Message]) -> None:
-        self.run, self.agent, self.session, self.resumed, self.new = run, agent, session, resumed, new
-        self.own_history = has_own_history(agent, session)
-        self.history = History(run, agent)
-        self.unseen: list[Message] = []
-
-    async def take(self, options: dict[str, Any]) -> Outcome:
-        run, resumed, history = self.run, self.resumed, self.history
-        if self.own_history or self.session.service_session_id:
-            self.unseen = added_by_hand(run)
+        responses, open_calls = await hand_over(context, agent, answers)
+        if not any(content.type != "text" for message in responses for content in message.contents):
+            framework.forget_pending_approvals(session)  # It would wait for ever, as when the paused turn was deleted.
+        history, unseen = History(turn, agent), list[Message]()
+        own_history = has_own_history(agent, session)
+        if own_history or session.service_session_id:
+            unseen = added_without_agent(turn)
         else:
-            await history.load(self.new, resumed.open_calls)
-        if run.request.context:  # Never between a call and its result.
-            place = 0 if resumed.responses else len(history.messages)
-            history.messages.insert(place, Message("user", [run.request.context]))
-        if resumed.responses and options.get("tool_choice") == "none":
+            await history.load(self.new, open_calls)
+        if turn.request.context:  # Never between a call and its result.
+            history.messages.insert(0 if responses else len(history.messages), Message("user", [turn.request.context]))
+
+        messages, options = [*responses, *unseen, *self.new], self._run_options(resuming=bool(responses))
+        context.announces_tools = context.output.streaming
+        if isinstance(agent, RawAgent):
+            guarded = _with_history(agent, history, own_history)
+            install(guarded, [TOOL_GUARD, TRANSCRIPT_GUARD] if responses or own_history else [TOOL_GUARD])
+            response = await _respond(guarded, messages, session, options, context.output)
+        else:
+            for inner in chat_agents_in(agent):
+                install(inner)
+            response = await _respond(agent, history.messages + messages, session, options, context.output)
+        context.meter.report(response.usage_details)
+        formatted = options.get("response_format") or getattr(agent, "default_options", {}).get("response_format")
+        context.output.conclude(_answer(response, last_only=bool(formatted)))
+
+        new, reply = self.new, without_controls(said_in(response.messages))
+        if isinstance(agent, RawAgent) and not (own_history or unseen):
+            new, reply = history.as_middleware_left_them(open_calls)
+        return await self._outcome(response, history, [*answers.results, *one_call_each(new)], reply)
+
+    def _run_options(self, *, resuming: bool) -> dict[str, Any]:
+        options = dict(self.options)
+        if resuming and options.get("tool_choice") == "none":
             del options["tool_choice"]  # It would keep the approved tools from running.
         if "tools" in options:
             options["tools"] = declare(options["tools"])
+        return options
 
-        messages = [*resumed.responses, *self.unseen, *self.new]
-        if isinstance(self.agent, RawAgent):
-            response = await self._respond(self._copy(), messages, options)
-        else:
-            response = await self._respond(self.agent, history.messages + messages, options)
-        formatted = options.get("response_format") or getattr(self.agent, "default_options", {}).get("response_format")
-        run.output.conclude(_answer(response, last_only=bool(formatted)))
-        (input, reply), asked = self._added(response), asked_by(run, response)
+    async def _outcome(
+        self, response: AgentResponse[Any], history: History, input: list[Message], reply: list[Message]
+    ) -> Outcome:
+        asked, state = asked_by(self.turn, self.agent, response), self.session.state
         edits = await history.edits_after([*input, *reply], paused=bool(asked))
-        for key in (SOURCE, _APPROVALS, *(each.source_id for each in getattr(self.agent, "context_providers", ()))):
-            if self.session.state.get(key) == {}:
-                del self.session.state[key]
-        run.usage = add_usage(Usage(), response.usage_details)
+        providers = getattr(self.agent, "context_providers", ())
+        for key in (SOURCE, framework.APPROVAL_STATE, *(each.source_id for each in providers)):
+            if state.get(key) == {}:  # So that a turn with no state of its own stores none.
+                del state[key]
         reason = getattr(response, "finish_reason", None)
         return Outcome(
             input=input,
             reply=reply,
-            state=encode_session(self.session, run.session_id),
+            state=encode_session(self.session, self.turn.session_id),
             asked=asked,
-            answers=resumed.answers,
+            answers=self.answers.decisions,
             value=_value(response),
             cut_short=reason if reason in ("length", "content_filter") else None,
             edits=edits,
         )
 
-    def _added(self, response: AgentResponse[Any]) -> tuple[list[Message], list[Message]]:
-        """The turn's input and reply, as history is to have them."""
-        new, reply = self.new, without_controls(said_in(response.messages))
-        if isinstance(self.agent, RawAgent) and not (self.own_history or self.unseen):
-            (new, reply), *later = self.history.runs or [([], [])]
-            new = [message for message in new if message.contents[0].call_id not in self.resumed.open_calls]
-            reply += [message for input, again in later for message in (*input, *again)]
-        return [*self.resumed.results, *one_call_each(new)], reply
 
-    def _copy(self) -> Any:
-        """The agent is shared, and a run may add to its providers."""
-        agent = copy.copy(self.agent)
-        if self.own_history:
-            agent.context_providers = [*agent.context_providers, *([self.history] if self.history.messages else [])]
-        else:
-            agent.context_providers = [
-                self.history,
-                *(each for each in agent.context_providers if not is_replaced(each)),
-            ]
-            agent.require_per_service_call_history_persistence = False
-        install(agent, [TOOL_GUARD, TRANSCRIPT_GUARD] if self.resumed.responses or self.own_history else [TOOL_GUARD])
-        return agent
+def _with_history(shared: RawAgent[Any], history: History, own_history: bool) -> RawAgent[Any]:
+    """A copy of the agent that reads this turn's history. Other turns use the agent itself at the same time."""
+    agent = copy.copy(shared)
+    if own_history:
+        agent.context_providers = [*agent.context_providers, *([history] if history.messages else [])]
+    else:
+        agent.context_providers = [history, *(each for each in agent.context_providers if not is_replaced(each))]
+        agent.require_per_service_call_history_persistence = False
+    return agent
 
-    async def _respond(self, agent: Any, messages: list[Message], options: dict[str, Any]) -> AgentResponse[Any]:
-        output, arguments = self.run.output, {"session": self.session} | ({"options": options} if options else {})
-        response, parts_before = None, output.count
-        if output.streaming:
-            try:
-                response = await self._collect(agent.run(messages, stream=True, **arguments))
-            except NotImplementedError:  # How an agent says that it cannot stream.
-                if isinstance(agent, RawAgent) or output.count > parts_before:
-                    raise
-        response = response or await self._collect(agent.run(messages, **arguments))
-        if any(content.type == "error" for message in response.messages for content in message.contents):
-            raise TurnFailed("The model reported an error.", code="model_error")
-        return response
 
-    async def _collect(self, updates: Any) -> AgentResponse[Any]:
-        """Some agents always stream and some never do, whichever they were asked for."""
-        if not hasattr(updates, "__aiter__"):
-            updates = await resolve(updates) or AgentResponse(messages=[])  # Middleware may end a run with no result.
-        add, seen = self.run.output.add, []
-        if isinstance(updates, AgentResponse):
-            for message in said_in(updates.messages):
-                if message.role not in _PROMPTS:
-                    add(message.contents)
-            return updates
-        async for update in updates:
-            if update.role not in _PROMPTS:
-                add(update.contents)
-            seen.append(update)
-        final = getattr(updates, "get_final_response", None)
-        response = await final() if final else None
-        return response if isinstance(response, AgentResponse) else AgentResponse.from_updates(seen)
+async def _respond(
+    agent: Any, messages: list[Message], session: AgentSession, options: dict[str, Any], output: Output
+) -> AgentResponse[Any]:
+    arguments = {"session": session} | ({"options": options} if options else {})
+    response, parts_before = None, output.count
+    if output.streaming:
+        try:
+            response = await _collect(agent.run(messages, stream=True, **arguments), output)
+        except NotImplementedError:  # How an agent says that it cannot stream.
+            if isinstance(agent, RawAgent) or output.count > parts_before:
+                raise
+    response = response or await _collect(agent.run(messages, **arguments), output)
+    if any(content.type == "error" for message in response.messages for content in message.contents):
+        raise TurnFailed("The model reported an error.", code="model_error")
+    return response
+
+
+async def _collect(updates: Any, output: Output) -> AgentResponse[Any]:
+    """Some agents always stream and some never do, whichever they were asked for."""
+    if not hasattr(updates, "__aiter__"):
+        updates = await resolve(updates) or AgentResponse(messages=[])  # Middleware may end a run with no result.
+    add, seen = output.add, []
+    if isinstance(updates, AgentResponse):
+        for message in said_in(updates.messages):
+            if message.role not in _PROMPTS:
+                add(message.contents)
+        return updates
+    async for update in updates:
+        if update.role not in _PROMPTS:
+            add(update.contents)
+        seen.append(update)
+    final = getattr(updates, "get_final_response", None)
+    response = await final() if final else None
+    return response if isinstance(response, AgentResponse) else AgentResponse.from_updates(seen)
 
 
 def _answer(response: AgentResponse[Any], *, last_only: bool) -> str:

@@ -16,7 +16,8 @@ from agent_framework import (
     SessionContext,
 )
 
-from agentfn.targets.base import Run
+from agentfn.targets import framework
+from agentfn.targets.base import TurnInput
 from agentfn.targets.compaction import Compaction
 from agentfn.threads.history import Past
 from agentfn.threads.records import Edit
@@ -52,21 +53,21 @@ def said_in(messages: Sequence[Message]) -> list[Message]:
     ]
 
 
-def added_by_hand(run: Run) -> list[Message]:
-    """What callers added since the agent last ran, which a history of its own has yet to see."""
-    unseen = takewhile(lambda row: row.reply == row.output == b"[]" and not row.asked, reversed(run.past.turns))
+def added_without_agent(turn: TurnInput) -> list[Message]:
+    """The messages that callers added to the thread since the agent last ran. A history of its own lacks them."""
+    unseen = takewhile(lambda row: row.reply == row.output == b"[]" and not row.asked, reversed(turn.past.turns))
     return settle(Past(list(unseen)[::-1]).messages())
 
 
 class History(HistoryProvider):
-    """As the agent's provider, it keeps what any would: the input as middleware left it, and none that it blocked."""
+    """Gives the agent the thread's history, and collects the turn's input and reply after middleware has seen them."""
 
-    def __init__(self, run: Run, agent: object) -> None:
+    def __init__(self, turn: TurnInput, agent: object) -> None:
         super().__init__(SOURCE)
         self.messages: list[Message] = []
         self.runs: list[tuple[list[Message], list[Message]]] = []
         """The input and the reply of each run. Middleware may make none, or several."""
-        self._run = run
+        self._turn = turn
         client = getattr(agent, "client", None)
         self._strategy = getattr(agent, "compaction_strategy", None) or getattr(client, "compaction_strategy", None)
         self._tokenizer = getattr(agent, "tokenizer", None) or getattr(client, "tokenizer", None)
@@ -76,19 +77,27 @@ class History(HistoryProvider):
 
     async def load(self, new: Sequence[Message], open_calls: Collection[str]) -> None:
         if not (self._strategy or self._compactors):
-            self.messages = settle(self._run.past.messages(), open_calls)
+            self.messages = settle(self._turn.past.messages(), open_calls)
             return
-        self._compaction = compaction = Compaction(self._run.past.slots(), self._run.ref.position)
+        self._compaction = compaction = Compaction(self._turn.past.slots(), self._turn.ref.position)
         if not open_calls:  # Compaction must not take away a call that is being answered.
             for compactor in self._compactors:
                 await compaction.apply(compactor.before_strategy, compactor.tokenizer)
             await compaction.apply(self._strategy, self._tokenizer, ahead=new)
         self.messages = settle(compaction.history, open_calls)
 
+    def as_middleware_left_them(self, answered_calls: Collection[str]) -> tuple[list[Message], list[Message]]:
+        """The turn's new messages and its reply. What a guardrail redacted or blocked is not among them."""
+        (new, reply), *later = self.runs or [([], [])]
+        new = [message for message in new if message.contents[0].call_id not in answered_calls]
+        return new, [*reply, *(message for input, again in later for message in (*input, *again))]
+
     async def edits_after(self, added: Sequence[Message], *, paused: bool) -> list[Edit]:
         """What compaction changed, once it has seen all that the turn adds."""
         if self._compaction is None:
             return []
+        for message in self.messages:
+            message.additional_properties.pop(framework.ATTRIBUTION, None)
         self._compaction.add(added)
         for compactor in () if paused else self._compactors:  # It could take away a call that is yet to be answered.
             await self._compaction.apply(compactor.after_strategy, compactor.tokenizer)
@@ -98,7 +107,7 @@ class History(HistoryProvider):
         # The framework would copy and scan each message, and these are already this turn's own.
         messages, attribution = await self.get_messages(None), {"source_id": SOURCE}
         for message in messages:
-            message.additional_properties["_attribution"] = attribution
+            message.additional_properties[framework.ATTRIBUTION] = attribution
         context.context_messages[SOURCE] = messages
 
     async def after_run(self, *, context: SessionContext, **_: Any) -> None:

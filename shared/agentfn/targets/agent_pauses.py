@@ -1,4 +1,4 @@
-"""An agent's pauses: recording what it asks for, and giving it the answers."""
+"""An agent's pauses: recording what it asks for, reading the caller's answers, and giving those to the agent."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -11,99 +11,143 @@ from msgspec.structs import replace
 from agentfn.errors import TurnFailed
 from agentfn.ids import pause_id
 from agentfn.messages import decode_messages, encode_messages
-from agentfn.targets.answers import approval_verdict, call_pause, read_approval, require_all, tool_result
+from agentfn.targets.answers import (
+    Decision,
+    approval_verdict,
+    call_pause,
+    fits,
+    read_approval,
+    reason_text,
+    require_all,
+    require_unchanged_tool,
+    tool_result,
+)
 from agentfn.targets.attachments import Api, deliverable
-from agentfn.targets.base import Run
-from agentfn.targets.guard import UNKNOWN_OUTCOME, guard_agents_in
+from agentfn.targets.base import TurnContext, TurnInput
+from agentfn.targets.guard import UNKNOWN_OUTCOME, chat_agents_in
+from agentfn.threads.ledger import Verdict
 from agentfn.threads.records import Asked
 from agentfn.transcript import NO_RESULT
 
 
-@dataclass(slots=True)
-class Resume:
-    """What an agent's turn does about the pauses before it."""
-
-    responses: list[Message] = field(default_factory=list)
-    """What the framework is given, ahead of the new messages."""
-    results: list[Message] = field(default_factory=list)
-    """The client's results that this turn adds to history."""
-    open_calls: set[str] = field(default_factory=set)
-    answers: dict[str, Any] = field(default_factory=dict)
-    waiting: list[Asked] = field(default_factory=list)
-    """All the pauses again, if some still have no answer."""
-
-
-def asked_by(run: Run, response: AgentResponse[Any]) -> list[Asked]:
+def asked_by(turn: TurnInput, agent: Any, response: AgentResponse[Any]) -> list[Asked]:
     asked: dict[str | None, Asked] = {}
     called = any(content.type == "function_call" for message in response.messages for content in message.contents)
     # Middleware may ask about one batch of calls over several turns.
-    origin = run.past.asked[0].origin if run.past.asked and not called else run.ref.position
+    origin = turn.past.asked[0].origin if turn.past.asked and not called else turn.ref.position
     # A client that keeps its own transcript never saw the approved call, so it must come back to this turn.
-    all_ours = run.request.keep == "pauses" and bool(run.past.asked)
+    all_ours = turn.request.keep == "pauses" and bool(turn.past.asked)
     for request in response.user_input_requests:
         if request.type == "text":  # A remote agent's question, which the next message answers.
             continue
         ours = all_ours or request.type == "function_approval_request"
-        pause = call_pause(pause_id(run.ref, len(asked)) if ours else request.call_id or "", request)
+        pause = call_pause(pause_id(turn.ref, len(asked)) if ours else request.call_id or "", request)
         if pause is None:
             raise TurnFailed(f"The agent asked for a `{request.type}`, which agentfn cannot ask a caller for.")
         source = encode_messages([Message("assistant", [request])]).decode()
-        asked.setdefault(request.id or request.call_id, Asked(pause=pause, origin=origin, source=source))
+        fitted = fits(request.function_call, _chat_agents(agent)) if request.function_call else None
+        asked.setdefault(request.id or request.call_id, Asked(pause=pause, origin=origin, source=source, fits=fitted))
     return list(asked.values())
 
 
-async def resume(run: Run, agent: Any, apis: Collection[Api]) -> Resume:
+@dataclass(slots=True)
+class Answers:
+    """What a turn says to the pauses before it."""
+
+    requests: dict[str, Content] = field(default_factory=dict)
+    """The framework's request behind each pause's id."""
+    given: dict[str, Decision | Content] = field(default_factory=dict)
+    """Each answer so far, from this turn or from earlier ones: a decision, or the result of a client's tool."""
+    results: list[Message] = field(default_factory=list)
+    """The client's results that this turn adds to history."""
+    verdicts: list[Verdict] = field(default_factory=list)
+    unguarded: list[str] = field(default_factory=list)
+    """The pauses whose tools agentfn cannot see run: a custom agent's, or those of the model's own service."""
+
+    @property
+    def complete(self) -> bool:
+        return len(self.given) == len(self.requests)
+
+    @property
+    def decisions(self) -> dict[str, bool]:
+        """The approvals that this turn answered."""
+        return {each.pause_id: self.given[each.pause_id] == Decision(True) for each in self.verdicts}
+
+
+def read_answers(turn: TurnInput, agent: Any, apis: Collection[Api]) -> Answers:
     """With new messages, what has no answer is declined. With none, the turn pauses again until all have one."""
-    guarded = isinstance(agent, RawAgent) or bool(guard_agents_in(agent))
-    if not run.past.asked or run.ledger is None:
-        return Resume()
-    resumed, verdicts = Resume(), []
-    given: dict[str, Any] = {}
-    requests = {asked.pause.id: decode_messages(asked.source.encode())[0].contents[0] for asked in run.past.asked}
-    for asked in run.past.asked:
-        pause, explicit = asked.pause, asked.pause.id in run.answers
+    answers, agents = Answers(), _chat_agents(agent) if turn.past.asked else []
+    for asked in turn.past.asked:
+        pause, request = asked.pause, decode_messages(asked.source.encode())[0].contents[0]
+        answers.requests[pause.id], call, explicit = request, request.function_call or request, pause.id in turn.answers
+        if not agents or call.hosted:
+            answers.unguarded.append(pause.id)
         if asked.held is not None and not (explicit and pause.kind == "approval"):
-            given[pause.id] = msgspec.json.decode(asked.held) if pause.kind == "approval" else _held_result(asked.held)
-        elif pause.kind == "approval" and (explicit or run.has_message):
-            given[pause.id] = explicit and read_approval(pause, run.answers[pause.id])
-            verdicts.append(approval_verdict(pause, given[pause.id], explicit=explicit))
-            resumed.answers[pause.id] = given[pause.id]
-        elif explicit or run.has_message:
-            result = tool_result(requests[pause.id], run.answers.get(pause.id, NO_RESULT))
-            resumed.results += deliverable([Message("tool", [result])], apis)
-            given[pause.id] = resumed.results[-1].contents[0]
-    unanswered = [asked for asked in run.past.asked if asked.pause.id not in given]
-    require_all(run, unanswered)
-    unguarded = [key for key, request in requests.items() if not guarded or (request.function_call or request).hosted]
-    once = bool(unguarded) and not run.has_message
-    for overruled, first in (await run.ledger.record(verdicts, once=once)).items():
-        given[overruled] = resumed.answers[overruled] = first.approved
-    if unanswered:
-        resumed.waiting = [replace(asked, held=_hold(given.get(asked.pause.id))) for asked in run.past.asked]
-        return resumed
+            answers.given[pause.id] = _held_answer(turn, asked, asked.held)
+        elif pause.kind == "approval" and (explicit or turn.has_message):
+            decision = read_approval(pause, turn.answers[pause.id]) if explicit else Decision(False)
+            answers.given[pause.id] = decision
+            answers.verdicts.append(approval_verdict(pause, decision.approved, explicit=explicit))
+        elif explicit or turn.has_message:
+            result = tool_result(request, turn.answers.get(pause.id, NO_RESULT))
+            answers.results += deliverable([Message("tool", [result])], apis)
+            answers.given[pause.id] = answers.results[-1].contents[0]
+        if answers.given.get(pause.id) == Decision(True) and (explicit or not turn.has_message):
+            require_unchanged_tool(asked, call, agents)
+    require_all(turn, [asked for asked in turn.past.asked if asked.pause.id not in answers.given])
+    return answers
 
-    for asked_id in unguarded:  # agentfn cannot see such a tool run, so it hands its approval over only once.
-        if given[asked_id] is True and await run.ledger.begin(asked_id):
-            given[asked_id] = False
-            resumed.responses.append(Message("user", [UNKNOWN_OUTCOME]))
-    # The framework puts refusals after the message that came with them, and some clients take no middleware to mend it.
-    bare = isinstance(agent, RawAgent) and not isinstance(agent.client, ChatMiddlewareLayer)
-    if bare and run.has_message and all(answer is False for answer in given.values()):
-        return resumed
-    resumed.open_calls = _open_calls(run)
-    for asked_id, request in requests.items():
+
+def still_asked(turn: TurnInput, answers: Answers) -> list[Asked]:
+    """All the pauses again, each with the answer that it has so far."""
+    return [replace(asked, held=_hold(answers.given.get(asked.pause.id))) for asked in turn.past.asked]
+
+
+async def hand_over(context: TurnContext, agent: Any, answers: Answers) -> tuple[list[Message], set[str]]:
+    """The messages that give the agent its answers, and the ids of the calls in history that they complete."""
+    turn, given, responses = context.turn, dict(answers.given), list[Message]()
+    for asked_id in answers.unguarded:  # The approval is handed over only once, since the tool cannot be watched.
+        if given[asked_id] == Decision(True) and context.ledger and await context.ledger.begin(asked_id):
+            given[asked_id] = Decision(False)
+            responses.append(Message("user", [UNKNOWN_OUTCOME]))
+
+    # `TranscriptGuard` adds each reason to its refusal. Where that cannot run, the reason is a message of its own.
+    agents = _chat_agents(agent) if given else []
+    has_guard = bool(agents) and all(isinstance(each.client, ChatMiddlewareLayer) for each in agents)
+    reasons = {key: each.reason for key, each in given.items() if isinstance(each, Decision) and each.reason}
+    said = [] if has_guard else [Message("user", [reason_text(reason)]) for reason in reasons.values()]
+    all_declined = all(isinstance(each, Decision) and not each.approved for each in given.values())
+    if not given or (isinstance(agent, RawAgent) and not has_guard and all_declined and (turn.has_message or said)):
+        # The framework would put the refusals after the message. Without them, history gives the calls their results.
+        return [*responses, *said], set()
+
+    for asked_id, request in answers.requests.items():
         if isinstance(answer := given[asked_id], Content):
-            resumed.responses.append(Message("tool", [answer]))
-        else:
-            resumed.responses.append(Message("user", [request.to_function_approval_response(answer)]))
-            if answer:
-                run.approved[request.id or ""] = asked_id
-    return resumed
+            responses.append(Message("tool", [answer]))
+            continue
+        responses.append(Message("user", [request.to_function_approval_response(answer.approved)]))
+        note_decision(context, asked_id, request, answer)
+    return [*responses, *said], _open_calls(turn)
 
 
-def _open_calls(run: Run) -> set[str]:
+def note_decision(context: TurnContext, asked_id: str, request: Content, decision: Decision) -> None:
+    """Tell the guards what to do about this approval."""
+    call = request.function_call or request
+    if decision.approved:
+        context.approved[request.id or ""] = asked_id
+        if not call.hosted and (asked_id in context.turn.answers or not context.turn.has_message):
+            context.must_run[call.call_id or ""] = call.name or ""
+    elif decision.reason:
+        context.reasons[call.call_id or ""] = decision.reason
+
+
+def _chat_agents(agent: Any) -> list[RawAgent[Any]]:
+    return [agent] if isinstance(agent, RawAgent) else chat_agents_in(agent)
+
+
+def _open_calls(turn: TurnInput) -> set[str]:
     """The calls that were asked about, and the plain ones that the framework held back with them."""
-    replies = (decode_messages(row.reply) for row in run.past.turns if row.position >= run.past.asked[0].origin)
+    replies = (decode_messages(row.reply) for row in turn.past.turns if row.position >= turn.past.asked[0].origin)
     calls: set[str] = set()
     for content in (content for reply in replies for message in reply for content in message.contents):
         if content.type == "function_call":
@@ -113,11 +157,15 @@ def _open_calls(run: Run) -> set[str]:
     return calls
 
 
-def _hold(answer: Content | bool | None) -> bytes | None:
+def _hold(answer: Decision | Content | None) -> bytes | None:
     if isinstance(answer, Content):
         return encode_messages([Message("tool", [answer])])
     return None if answer is None else msgspec.json.encode(answer)
 
 
-def _held_result(held: bytes) -> Content:
-    return decode_messages(held)[0].contents[0]
+def _held_answer(turn: TurnInput, asked: Asked, held: bytes) -> Decision | Content:
+    if asked.pause.kind != "approval":
+        return decode_messages(held)[0].contents[0]
+    # To cancel a paused turn also withdraws the approvals that were only waiting for the other answers.
+    cancelled = turn.past.parent is not None and turn.past.parent.dismissed
+    return Decision(False) if cancelled else read_approval(asked.pause, held.decode())

@@ -2,22 +2,17 @@
 
 import asyncio
 import contextvars
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from agent_framework import SupportsAgentRun
 
+from agentfn.blocking import resolve
 from agentfn.errors import SetupError
 from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_state, stateful_parts
 
 AgentFactory = Callable[[], SupportsAgentRun | Awaitable[SupportsAgentRun]]
-
-
-async def resolve(value: Any) -> Any:
-    """The result of a call that may be sync or async."""
-    return await value if inspect.isawaitable(value) else value
 
 
 def is_instance(agent: object) -> bool:

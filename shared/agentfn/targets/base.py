@@ -1,8 +1,12 @@
-"""What the engine gives a target for one turn, and what it gets back."""
+"""How the engine runs a target: `prepare` checks a turn and returns a `Plan`, and the plan's `execute` runs it.
+
+`prepare` is given a `TurnInput`, which has no way to write or to send anything. All that has an effect is in the
+`TurnContext`, which only `execute` is given.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -11,49 +15,63 @@ from agent_framework import Message
 
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
-from agentfn.request import Request
+from agentfn.request import TurnRequest
 from agentfn.targets.options import OptionsPolicy, allowed_options
 from agentfn.targets.output import Output
+from agentfn.targets.usage import UsageMeter
 from agentfn.threads.history import Past
-from agentfn.threads.ledger import Ledger
-from agentfn.threads.records import Asked, Edit, Progress
-from agentfn.turn import Usage
+from agentfn.threads.ledger import Ledger, Verdict
+from agentfn.threads.records import Answered, Asked, Edit, Progress
 
 
-@dataclass(slots=True, kw_only=True)
-class Run:
-    """One attempt at a turn."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnInput:
+    """All that a turn starts from."""
 
     ref: TurnRef
-    request: Request
+    request: TurnRequest
     session_id: str
     past: Past
-    input: list[Message]
+    messages: list[Message]
     """The new messages, with the answers taken out."""
     answers: Mapping[str, Any]
-    """For pauses in `past.asked` only. An answer that came in the input is a `function_result` content."""
-    output: Output
-    ledger: Ledger | None
-    begin: Callable[[], None]
-    """Call this once the request is known to be valid, and before any output."""
-    shield: Callable[[], AbstractContextManager[None]]
-    """While inside this, a client that leaves does not stop the turn."""
+    """For pauses in `past.asked` only. An answer that came among the messages is a `function_result` content."""
     progress: Progress | None = None
-    """Where an earlier attempt got to."""
-    save: Callable[[Progress], Awaitable[None]] | None = None
-    """Set in the background, where a workflow saves each step."""
-    approved: dict[str, str] = field(default_factory=dict)
-    """The framework's id and the pause's id of each call that is approved."""
-    usage: Usage = field(default_factory=Usage)
-    tools_ran: bool = False
+    """Where an earlier attempt at a background workflow got to."""
 
     @property
     def has_message(self) -> bool:
         """Whether the caller said something new. Clients resend their system message with every answer."""
-        return any(message.role != "system" for message in self.input)
+        return any(message.role != "system" for message in self.messages)
 
 
-RUN: ContextVar[Run | None] = ContextVar("agentfn_run", default=None)
+@dataclass(slots=True, kw_only=True)
+class TurnContext:
+    """What a turn acts through while it executes, and what the guards note about it."""
+
+    turn: TurnInput
+    output: Output
+    meter: UsageMeter
+    ledger: Ledger | None
+    """`None` for a turn with no thread."""
+    shield: Callable[[], AbstractContextManager[None]]
+    """While inside this, a client that leaves does not stop the turn."""
+    overruled: Mapping[str, Answered] = field(default_factory=dict)
+    """The pauses that the plan meant to pass over, and that already had another answer."""
+    save: Callable[[Progress], Awaitable[None]] | None = None
+    """Set in the background, where a workflow saves each step."""
+    announces_tools: bool = False
+    """Whether a tool call is shown when it starts. If not, it is shown with its result."""
+    approved: dict[str, str] = field(default_factory=dict)
+    """The framework's id and the pause's id of each call that is approved."""
+    must_run: dict[str, str] = field(default_factory=dict)
+    """The call id and tool name of each call that this request approved, until the model has its result."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """The call id and the caller's reason for each declined call, until the model has been told."""
+    tools_ran: bool = False
+
+
+CONTEXT: ContextVar[TurnContext | None] = ContextVar("agentfn_context", default=None)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,6 +90,26 @@ class Outcome:
     """The turn replaces the thread's history instead of adding to it."""
 
 
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """A turn that is valid, and has not done anything yet."""
+
+    execute: Callable[[TurnContext], Awaitable[Outcome]]
+    verdicts: Sequence[Verdict] = ()
+    """The answers that the ledger must take before the turn executes."""
+    once: bool = False
+    """The target has effects that the ledger cannot guard one by one, so it must not go on twice from these answers."""
+
+    @classmethod
+    def returning(cls, outcome: Outcome) -> "Plan":
+        """The plan of a turn that runs nothing."""
+
+        async def execute(context: TurnContext) -> Outcome:
+            return outcome
+
+        return cls(execute)
+
+
 @dataclass(kw_only=True, eq=False)
 class Target(ABC):
     """A named agent or workflow."""
@@ -85,15 +123,16 @@ class Target(ABC):
     history_turns: int | None = None
     store: bool = True
 
-    def allowed_options(self, request: Request) -> dict[str, Any]:
+    def allowed_options(self, request: TurnRequest) -> dict[str, Any]:
         return allowed_options(self.options, request)
 
-    async def check(self, request: Request) -> None:
-        """Refuse what can be refused before anything is stored."""
+    async def check(self, request: TurnRequest) -> None:
+        """Refuse what can be refused without reading the thread, before the turn is claimed."""
         self.allowed_options(request)
 
     @abstractmethod
-    async def run(self, run: Run) -> Outcome: ...
+    async def prepare(self, turn: TurnInput, cleanup: AsyncExitStack) -> Plan:
+        """Raise if the turn is not valid. `cleanup` closes what was opened, once the plan has run or been dropped."""
 
     async def probe(self) -> None:  # noqa: B027
         """Build the target without running it, and raise if it cannot be built."""

@@ -1,4 +1,4 @@
-"""A workflow's checkpoint as bytes. This is the one module that uses the framework's private workflow names."""
+"""A workflow's checkpoint as bytes. Stored checkpoints name this module, so it must keep its path."""
 
 import io
 import pickle
@@ -7,12 +7,11 @@ import types
 from collections.abc import Collection, Iterator
 from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
-from agent_framework import AgentExecutor, CheckpointStorage, Executor, Message, Workflow, WorkflowCheckpoint
-from agent_framework._workflows._checkpoint_encoding import _REGISTERED_CHECKPOINT_TYPE_KEYS, _RestrictedUnpickler
+from agent_framework import AgentExecutor, CheckpointStorage, Executor, Workflow, WorkflowCheckpoint
 
 from agentfn.errors import TurnFailed
+from agentfn.targets import framework
 from agentfn.targets.guard import agents_in
-from agentfn.transcript import without_controls
 
 _ALWAYS = frozenset({"types:GenericAlias", "typing:Any", "collections.abc:Sequence", "collections.abc:Mapping"})
 """A request holds the type of its answer, such as `list[Message]`."""
@@ -27,7 +26,7 @@ def allow_list(kinds: Collection[type]) -> frozenset[str]:
 async def take(workflow: Workflow, allowed: frozenset[str]) -> tuple[WorkflowCheckpoint, bytes]:
     """A checkpoint that is known to load. The framework's own saving would swallow a failure, and run at every step."""
     try:
-        checkpoint = await workflow._runner.build_checkpoint()
+        checkpoint = await framework.build_checkpoint(workflow)
         # As one pickle, since the framework's JSON form turns integer keys into strings.
         _Pickler(file := io.BytesIO(), protocol=5).dump(checkpoint)
         encoded = file.getvalue()
@@ -40,7 +39,16 @@ async def take(workflow: Workflow, allowed: frozenset[str]) -> tuple[WorkflowChe
 
 
 def load(encoded: bytes, allowed: frozenset[str]) -> WorkflowCheckpoint:
-    return cast(WorkflowCheckpoint, _Unpickler(encoded, allowed | _REGISTERED_CHECKPOINT_TYPE_KEYS).load())
+    return cast(WorkflowCheckpoint, framework.unpickle(encoded, allowed, {(__name__, "generic"): generic}))
+
+
+def why_not(error: Exception) -> str:
+    """Why `load` failed, for the log. It names classes, and quotes nothing that the checkpoint holds."""
+    if blocked := _BLOCKED.search(str(error)):
+        return f"it holds a `{blocked[1]}`, which is not in `types` of add_workflow()."
+    if isinstance(error, ImportError) or (isinstance(error, AttributeError) and "Can't get attribute" in str(error)):
+        return f"a class that it holds has moved or gone ({error})."
+    return f"a value in it no longer fits its class ({type(error).__name__})."
 
 
 def generic(origin: str | type, arguments: tuple[Any, ...]) -> Any:
@@ -66,24 +74,20 @@ class _Pickler(pickle.Pickler):
         return (generic, (origin, arguments)) if origin else NotImplemented
 
 
-class _Unpickler(_RestrictedUnpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        return generic if (module, name) == (__name__, "generic") else super().find_class(module, name)
-
-
 async def restore(workflow: Workflow, checkpoint: WorkflowCheckpoint) -> None:
     """Make a new workflow ready for the answers to a checkpoint's requests."""
     checkpoint.iteration_count = 0  # The limit on steps is for one turn, and not for the life of the thread.
-    await workflow._runner.restore_checkpoint(checkpoint)
-    keep_conversations(workflow)
+    await framework.restore_checkpoint(workflow, checkpoint)
+    for executor in executors_of(workflow):
+        if isinstance(executor, AgentExecutor):
+            framework.keep_conversation(executor)
 
 
-def storage_of(workflow: Workflow, checkpoint: WorkflowCheckpoint) -> CheckpointStorage:
-    """What `Workflow.run` needs in order to go on from a checkpoint that was taken between steps."""
+def storage_of(checkpoint: WorkflowCheckpoint) -> CheckpointStorage:
+    """What `Workflow.run` needs in order to go on from a checkpoint that was taken between steps. It saves nothing."""
 
     class OneCheckpoint:
         async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
-            workflow._runner.context.clear_runtime_checkpoint_storage()  # Nothing is to be saved here.
             return checkpoint
 
         async def save(self, saved: WorkflowCheckpoint) -> str:
@@ -103,24 +107,3 @@ def workflows_in(workflow: Workflow) -> Iterator[Workflow]:
 
 def executors_of(workflow: Workflow) -> list[Executor]:
     return [executor for each in workflows_in(workflow) for executor in each.get_executors_list()]
-
-
-def keep_conversations(workflow: Workflow) -> None:
-    """After an approval, the framework hands the next agent the answer alone, and forgets all that came before it."""
-    for executor in executors_of(workflow):
-        if isinstance(executor, AgentExecutor) and executor._pending_agent_requests:
-            _keep_conversation(executor)
-
-
-def _keep_conversation(executor: Any) -> None:
-    calls = [request.function_call or request for request in executor._pending_agent_requests.values()]
-
-    def build_once() -> list[Message]:
-        del executor._build_invocation_messages
-        answers: list[Message] = executor._build_invocation_messages()
-        executor._cache = without_controls(
-            [*executor._full_conversation, Message("assistant", calls), *executor._cache]
-        )
-        return answers
-
-    executor._build_invocation_messages = build_once

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from agentfn.errors import AgentfnError, Invalid, RateLimited, SetupError, TurnFailed, Unavailable
+from agentfn.errors import AgentfnError, Invalid, RateLimited, SetupError, TurnFailed, not_set_up
 from agentfn.targets.options import name_taken
 
 _TOO_LONG = re.compile(r"context[_ ](length|size|window)|prompt is too long|string_above_max_length", re.IGNORECASE)
@@ -18,7 +18,7 @@ def public_error(error: BaseException) -> AgentfnError:
         if isinstance(cause, AgentfnError):
             return cause
         if isinstance(cause, SetupError):
-            return Unavailable("This server is not set up correctly. Its log says what to fix.", code="setup_error")
+            return not_set_up()
         if "ContentFilter" in type(cause).__name__ or code == "content_filter":
             return Invalid("The model's content filter refused this turn.", code="content_filter")
         if status == 429 or code == "rate_limit_exceeded":

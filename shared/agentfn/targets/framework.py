@@ -3,12 +3,38 @@
 Nothing private is touched at import, so that `compatibility.py` can report a name that a newer framework has moved.
 """
 
+import functools
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from agent_framework import FunctionTool
+from agent_framework import AgentSession, Content, FunctionInvocationContext, FunctionTool, Message
+
+from agentfn.transcript import without_controls
 
 if TYPE_CHECKING:
-    from agent_framework import WorkflowExecutor
+    from agent_framework import Workflow, WorkflowCheckpoint, WorkflowExecutor
+
+APPROVAL_STATE = "tool_approval"
+"""The key of a session's state under which the framework keeps pending approvals."""
+ATTRIBUTION = "_attribution"
+"""The property with which the framework marks where it found a message. It is true of one run only."""
+
+Invoke = Callable[[FunctionTool, Mapping[str, Any]], Awaitable[Any]]
+
+
+def forget_pending_approvals(session: AgentSession) -> None:
+    if isinstance(approvals := session.state.get(APPROVAL_STATE), dict):
+        for key in [key for key in approvals if key.startswith(("pending_", "already_approved_"))]:
+            del approvals[key]
+
+
+def approval_of(context: FunctionInvocationContext) -> Content | None:
+    """The approval under which a tool is being called, if it has one."""
+    return context.metadata.get("approval_response")
+
+
+def call_id_of(context: FunctionInvocationContext) -> str:
+    return str(context.metadata.get("call_id", ""))
 
 
 def agent_behind(tool: object) -> Any:
@@ -16,6 +42,76 @@ def agent_behind(tool: object) -> Any:
     return getattr(tool, "_wrapped_agent", None) if issubclass(type(tool), FunctionTool) else None
 
 
+def is_sub_agent_approval(error: Exception) -> bool:
+    """Whether a tool from `as_tool()` failed because its agent asked for an approval."""
+    return "its sub-agent requested approval" in str(error)
+
+
+def wrap_tool_calls(wrapper: Callable[[Invoke, FunctionTool, Mapping[str, Any]], Awaitable[Any]]) -> None:
+    """Put `wrapper` around the method that calls a tool's function, once its arguments have been checked."""
+    invoke = FunctionTool._invoke_function
+
+    @functools.wraps(invoke)
+    async def wrapped(tool: FunctionTool, call_kwargs: Mapping[str, Any]) -> Any:
+        return await wrapper(invoke, tool, call_kwargs)
+
+    FunctionTool._invoke_function = wrapped  # type: ignore[method-assign, assignment]
+
+
+def runs_on_the_loop(tool: FunctionTool) -> bool:
+    """The framework marks a few of its own plain functions as not to be moved to a thread."""
+    return bool(getattr(tool, "_invoke_sync_on_event_loop", False))
+
+
+async def build_checkpoint(workflow: "Workflow") -> "WorkflowCheckpoint":
+    """The public way, a `CheckpointStorage`, is called at every step, and a failure there is only logged."""
+    return await workflow._runner.build_checkpoint()
+
+
+async def restore_checkpoint(workflow: "Workflow", checkpoint: "WorkflowCheckpoint") -> None:
+    """The public way also runs the workflow, which leaves no moment for `keep_conversation`."""
+    await workflow._runner.restore_checkpoint(checkpoint)
+
+
+def unpickle(encoded: bytes, allowed: frozenset[str], functions: Mapping[tuple[str, str], object]) -> Any:
+    """Load a pickle under the framework's own allow-list, with these types and functions added."""
+    return _unpickler()(encoded, allowed, functions).load()
+
+
+@functools.cache
+def _unpickler() -> Callable[[bytes, frozenset[str], Mapping[tuple[str, str], object]], Any]:
+    from agent_framework._workflows._checkpoint_encoding import _REGISTERED_CHECKPOINT_TYPE_KEYS, _RestrictedUnpickler
+
+    class Unpickler(_RestrictedUnpickler):
+        def __init__(self, data: bytes, allowed: frozenset[str], functions: Mapping[tuple[str, str], object]) -> None:
+            super().__init__(data, allowed | _REGISTERED_CHECKPOINT_TYPE_KEYS)
+            self._functions = functions
+
+        def find_class(self, module: str, name: str) -> Any:
+            return self._functions.get((module, name)) or super().find_class(module, name)
+
+    return Unpickler
+
+
 def pass_requests_on(executor: "WorkflowExecutor") -> None:
     """Do what `WorkflowExecutor(propagate_request=True)` does, for an executor that is already built."""
     executor._propagate_request = True
+
+
+def keep_conversation(executor: Any) -> None:
+    """Work round a fault in an `AgentExecutor` that has paused.
+
+    When it resumes, it gives the next agent only the answer, and forgets all that was said before the pause.
+    """
+    calls = [request.function_call or request for request in executor._pending_agent_requests.values()]
+
+    def build_once() -> list[Message]:
+        del executor._build_invocation_messages
+        answers: list[Message] = executor._build_invocation_messages()
+        executor._cache = without_controls(
+            [*executor._full_conversation, Message("assistant", calls), *executor._cache]
+        )
+        return answers
+
+    if calls:
+        executor._build_invocation_messages = build_once

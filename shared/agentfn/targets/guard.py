@@ -1,13 +1,15 @@
-"""Middleware that agentfn adds to agents. It finds the turn in a context variable, so one copy serves them all."""
+"""What agentfn puts around an agent's tool calls and model calls. Outside a turn, none of it does anything."""
 
+import functools
+import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from agent_framework import (
     AgentMiddlewareLayer,
+    BaseChatClient,
     ChatContext,
     ChatMiddleware,
-    ChatResponse,
     Content,
     ContextProvider,
     FunctionInvocationContext,
@@ -21,13 +23,15 @@ from agent_framework import (
 )
 from agent_framework.exceptions import ToolExecutionException
 
-from agentfn.errors import AgentfnError
+from agentfn.blocking import in_thread, resolve
+from agentfn.errors import AgentfnError, SetupError
 from agentfn.messages import decode_messages, encode_messages
-from agentfn.targets.base import RUN, Run
+from agentfn.targets import framework
+from agentfn.targets.answers import reason_text, tool_changed
+from agentfn.targets.base import CONTEXT, TurnContext, TurnInput
 from agentfn.threads.ledger import Ledger
 from agentfn.threads.records import Effect
-from agentfn.transcript import settle
-from agentfn.turn import Usage
+from agentfn.transcript import NO_RESULT, settle
 
 UNKNOWN_OUTCOME = (
     "The outcome of this call is unknown: it started, and its server stopped before it gave a result. "
@@ -39,36 +43,48 @@ class ToolGuard(FunctionMiddleware):
     """Notes each tool that runs, and runs an approved one at most once, in all branches together."""
 
     async def process(self, context: FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]) -> None:
-        if (run := RUN.get()) is None:
+        if (running := CONTEXT.get()) is None:
             return await call_next()
-        approval: Content | None = context.metadata.get("approval_response")
-        source = (approval.id or "") if approval else ""
-        announce = run.output.streaming and run.request.target.kind == "agent"
-        call_id = context.metadata.get("call_id", "")
-        run.output.tool_starts(call_id, context.function.name, context.arguments, run.approved.get(source), announce)
-        if approval is None or run.ledger is None or not run.past.asked:
-            run.tools_ran = True
-            return await call_next()
+        approval = framework.approval_of(context)
+        source, name = (approval.id or "") if approval else "", context.function.name
+        call_id, approval_id = framework.call_id_of(context), running.approved.get(source)
+        running.output.tool_starts(call_id, name, context.arguments, approval_id, running.announces_tools)
         try:
-            with run.shield():
-                await _once(run, run.ledger, effect_identity(run, source), context, call_next)
-        except AgentfnError as error:
+            if approval is None or running.ledger is None or not running.turn.past.asked:
+                running.tools_ran = True
+                return await call_next()
+            with running.shield():
+                await _once(running, running.ledger, effect_identity(running.turn, source), context, call_next)
+        except _LedgerFailed as error:
             # The framework would show any other error to the model, and go on.
-            raise MiddlewareFailure("The ledger could not be written.") from error
+            raise MiddlewareFailure("The ledger could not be written.") from error.__cause__
+        except ToolExecutionException as error:
+            if framework.is_sub_agent_approval(error):
+                advice = f"The sub-agent behind `{name}` asked for an approval. Put the approval on `{name}` itself."
+                raise MiddlewareFailure("A sub-agent cannot pause.") from SetupError(advice)
+            raise
 
 
-def effect_identity(run: Run, source: str) -> str:
-    """The same in every branch: the turn that made the call, and the framework's id for it."""
+class _LedgerFailed(Exception):
+    pass
+
+
+def effect_identity(turn: TurnInput, source: str) -> str:
+    """Names a call in the same way in every branch: by the turn that made it, and the framework's id for it."""
     # The framework holds back the plain calls that came with an approval, and releases them as approved.
-    asked = next((each for each in run.past.asked if source and each.source == source), run.past.asked[0])
+    asked = next((each for each in turn.past.asked if source and each.source == source), turn.past.asked[0])
     return f"{asked.origin}/{source}"
 
 
 async def _once(
-    run: Run, ledger: Ledger, identity: str, context: FunctionInvocationContext, call: Callable[[], Awaitable[None]]
+    running: TurnContext,
+    ledger: Ledger,
+    identity: str,
+    context: FunctionInvocationContext,
+    call: Callable[[], Awaitable[None]],
 ) -> None:
-    earlier = await ledger.begin(identity)
-    run.tools_ran = True
+    earlier = await _in_ledger(ledger.begin(identity))
+    running.tools_ran = True
     if earlier is not None:
         if earlier.failed:
             raise ToolExecutionException("The tool failed when it ran for an earlier answer.")
@@ -77,14 +93,20 @@ async def _once(
     try:
         await call()
     except MiddlewareTermination:
-        await ledger.finish(identity, _encode(context.result), failed=False)
+        await _in_ledger(ledger.finish(identity, _encode(context.result), failed=False))
         raise
-    except Exception as error:
-        await ledger.finish(identity, _encode("Error: Function failed."), failed=True)
-        if isinstance(error, AgentfnError):  # The tool's own, and not the ledger's.
-            raise ToolExecutionException(error.message) from None
+    except Exception:
+        await _in_ledger(ledger.finish(identity, _encode("Error: Function failed."), failed=True))
         raise
-    await ledger.finish(identity, _encode(context.result), failed=False)
+    await _in_ledger(ledger.finish(identity, _encode(context.result), failed=False))
+
+
+async def _in_ledger(write: Awaitable[Effect | None]) -> Effect | None:
+    """Keeps the ledger's errors apart from those that the tool itself may raise."""
+    try:
+        return await write
+    except AgentfnError as error:
+        raise _LedgerFailed from error
 
 
 def result_of(effect: Effect) -> list[Content]:
@@ -96,59 +118,53 @@ def _encode(result: Any) -> bytes:
 
 
 class TranscriptGuard(ChatMiddleware):
-    """Keeps a transcript valid when the framework puts an answer's result after the text that came with it."""
+    """Makes what the model is sent after a pause valid and true.
+
+    The framework puts an answer's result after any text that came with it, which models refuse. It has no place for
+    the reason of a refusal. And if an approved tool no longer exists, it passes over the call in silence.
+    """
 
     async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
-        # A service that keeps the thread is sent results without their calls.
-        if RUN.get() is not None and not (context.options or {}).get("conversation_id"):
-            context.messages = settle(list(context.messages))
+        if (running := CONTEXT.get()) is not None:
+            # A service that keeps the thread is sent results without their calls.
+            if not (context.options or {}).get("conversation_id"):
+                context.messages = settle(list(context.messages))
+            if running.must_run or running.reasons:
+                context.messages = [*context.messages, *_complete_answers(running, context.messages)]
         await call_next()
 
 
-class UsageMeter(ChatMiddleware):
-    """Adds up the tokens of a workflow's agents, most of which never show their responses."""
-
-    async def process(self, context: ChatContext, call_next: Callable[[], Awaitable[None]]) -> None:
-        if (run := RUN.get()) is None:
-            await call_next()
-            return
-
-        def count(response: ChatResponse[Any]) -> ChatResponse[Any]:
-            run.usage = add_usage(run.usage, response.usage_details)
-            return response
-
-        if context.stream:
-            context.stream_result_hooks.append(count)
-        await call_next()
-        if isinstance(context.result, ChatResponse):
-            count(context.result)
+def _complete_answers(running: TurnContext, messages: Sequence[Message]) -> list[Message]:
+    """Check that each approved call ran, and add each reason to its refusal. Returns any messages to send as well."""
+    more = []
+    for content in (content for message in reversed(messages) for content in message.contents):
+        call_id = (content.function_call or content).call_id or ""
+        if content.type == "function_result":
+            if (name := running.must_run.pop(call_id, None)) and content.result == NO_RESULT:
+                raise tool_changed(name)
+            if reason := running.reasons.pop(call_id, None):  # In place, so that history has it too.
+                content.result = f"{content.result} {reason_text(reason)}"
+                content.items = [Content.from_text(content.result)]
+        elif content.type == "function_approval_response" and (reason := running.reasons.pop(call_id, None)):
+            more.append(Message("user", [reason_text(reason)]))  # The model's own service holds this call.
+    return more
 
 
-def add_usage(usage: Usage, details: Mapping[str, Any] | None) -> Usage:
-    details = details or {}
-    return Usage(
-        usage.input_tokens + (details.get("input_token_count") or 0),
-        usage.output_tokens + (details.get("output_token_count") or 0),
-        usage.cached_tokens + (details.get("cache_read_input_token_count") or 0),
-        usage.reasoning_tokens + (details.get("reasoning_output_token_count") or 0),
-    )
-
-
-TOOL_GUARD, TRANSCRIPT_GUARD, USAGE_METER = ToolGuard(), TranscriptGuard(), UsageMeter()
-_ALL: list[FunctionMiddleware | ChatMiddleware] = [TOOL_GUARD, TRANSCRIPT_GUARD, USAGE_METER]
+TOOL_GUARD, TRANSCRIPT_GUARD = ToolGuard(), TranscriptGuard()
+_BOTH: list[FunctionMiddleware | ChatMiddleware] = [TOOL_GUARD, TRANSCRIPT_GUARD]
 
 
 class _Guards(ContextProvider):
-    """How middleware reaches a `RawAgent`."""
+    """A `RawAgent` has no middleware of its own, but takes some from its context providers."""
 
     async def before_run(self, *, context: SessionContext, **_: Any) -> None:
-        context.extend_middleware(self.source_id, _ALL)
+        context.extend_middleware(self.source_id, _BOTH)
 
 
 _GUARDS = _Guards("agentfn")
 
 
-def install(agent: Any, guards: Sequence[FunctionMiddleware | ChatMiddleware]) -> None:
+def install(agent: Any, guards: Sequence[FunctionMiddleware | ChatMiddleware] = _BOTH) -> None:
     if isinstance(agent, AgentMiddlewareLayer):
         present = getattr(agent, "middleware", None) or ()
         agent.middleware = [*present, *(guard for guard in guards if guard not in present)]  # type: ignore[attr-defined]
@@ -163,9 +179,28 @@ def agents_in(holder: object, depth: int = 3) -> list[Any]:
     return [found for value in held for found in (value, *agents_in(value, depth - 1))]
 
 
-def guard_agents_in(holder: object) -> list[RawAgent[Any]]:
-    """Guard the chat agents that it holds, and return them. Outside a turn, the middleware does nothing."""
-    agents = [agent for agent in agents_in(holder) if isinstance(agent, RawAgent)]
-    for agent in agents:
-        install(agent, _ALL)
-    return agents
+def chat_agents_in(holder: object) -> list[RawAgent[Any]]:
+    return [agent for agent in agents_in(holder) if isinstance(agent, RawAgent)]
+
+
+@functools.cache
+def wrap_framework_calls() -> None:
+    """Wrap the two methods through which the framework makes every model call and every tool call.
+
+    Middleware reaches only the agents that agentfn is given. A tool or an executor can make agents and clients of its
+    own, and their tokens must be counted too. A call that is not part of a turn goes straight through.
+    """
+    get_response = BaseChatClient.get_response
+
+    @functools.wraps(get_response)
+    def metered(*arguments: Any, **keywords: Any) -> Any:
+        call = get_response(*arguments, **keywords)
+        return call if (running := CONTEXT.get()) is None else running.meter.watch(call)
+
+    async def on_own_thread(invoke: framework.Invoke, tool: FunctionTool, arguments: Mapping[str, Any]) -> Any:
+        if CONTEXT.get() is None or inspect.iscoroutinefunction(tool.func) or framework.runs_on_the_loop(tool):
+            return await invoke(tool, arguments)
+        return await resolve(await in_thread(functools.partial(tool, **arguments)))
+
+    BaseChatClient.get_response = metered  # type: ignore[method-assign]
+    framework.wrap_tool_calls(on_own_thread)

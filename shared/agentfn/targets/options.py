@@ -9,7 +9,7 @@ from agent_framework import FunctionTool
 
 from agentfn import limits
 from agentfn.errors import Invalid
-from agentfn.request import ClientTool, Request
+from agentfn.request import ClientTool, TurnRequest
 
 OptionsPolicy = Collection[str] | Callable[[dict[str, Any]], Mapping[str, Any]] | None
 
@@ -25,7 +25,7 @@ _NO_PARAMETERS = {"type": "object", "properties": {}}
 _TOOL_NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
 
 
-def allowed_options(policy: OptionsPolicy, request: Request) -> dict[str, Any]:
+def allowed_options(policy: OptionsPolicy, request: TurnRequest) -> dict[str, Any]:
     """The caller's options once the target's policy has checked or rewritten them. `tools` lists `ClientTool`s."""
     options = dict(request.options)
     if tools := _client_tools(options.pop("tools", ())):
@@ -42,7 +42,7 @@ def allowed_options(policy: OptionsPolicy, request: Request) -> dict[str, Any]:
     for name in sorted(asked):
         if name not in allowed and not (name in _WITH_TOOLS and "tools" in allowed):
             raise Invalid(
-                f"`{request.target.name}` does not let callers set `{name}`.", code="option_not_allowed", param=name
+                f"`{request.target}` does not let callers set `{name}`.", code="option_not_allowed", param=name
             )
     return options
 

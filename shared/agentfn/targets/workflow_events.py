@@ -9,7 +9,7 @@ from agentfn.messages import as_json
 from agentfn.targets.output import Output
 
 
-class Narrator:
+class EventWriter:
     """Lets one step speak at a time. What others say meanwhile follows when it is done, so text never interleaves."""
 
     def __init__(self, output: Output, value: Any) -> None:
@@ -19,7 +19,7 @@ class Narrator:
         self._speaker: str | None = None
         self._held: list[WorkflowEvent[Any]] = []
 
-    def tell(self, event: WorkflowEvent[Any]) -> None:
+    def add(self, event: WorkflowEvent[Any]) -> None:
         step = event.executor_id
         if event.type not in ("output", "intermediate", "data", "executor_invoked", "executor_completed"):
             return
@@ -36,7 +36,7 @@ class Narrator:
     def release(self) -> None:
         self._speaker, held, self._held = None, self._held, []
         for event in held:
-            self.tell(event)
+            self.add(event)
 
     def _say(self, data: Any, step: str | None, progress: bool) -> None:
         output = self._output

@@ -13,17 +13,21 @@ from agentfn.ids import pause_id
 from agentfn.messages import as_json, encode_messages, to_json
 from agentfn.targets import attachments
 from agentfn.targets.answers import (
+    Decision,
     approval_verdict,
     call_pause,
+    fits,
     invalid_answer,
     read_approval,
+    reason_text,
     require_all,
+    require_unchanged_tool,
     tool_result,
 )
-from agentfn.targets.base import Run
+from agentfn.targets.base import TurnContext, TurnInput
 from agentfn.targets.guard import effect_identity, result_of
 from agentfn.targets.typed import from_json, from_messages, members, schema_of
-from agentfn.threads.ledger import DECLINED, Ledger, Verdict
+from agentfn.threads.ledger import DECLINED, Verdict
 from agentfn.threads.records import Asked
 from agentfn.transcript import REQUEST_INPUT
 from agentfn.turn import Pause
@@ -31,23 +35,28 @@ from agentfn.turn import Pause
 
 @dataclass(slots=True)
 class Replies:
-    """What a workflow's turn does about the requests before it. With no responses, it starts afresh."""
+    """What a workflow's turn says to the requests before it. With no responses, the workflow starts afresh."""
 
     responses: dict[str, Any] = field(default_factory=dict)
     answers: dict[str, Any] = field(default_factory=dict)
     said: list[Message] = field(default_factory=list)
     """What this turn adds to history ahead of its new messages."""
+    verdicts: list[Verdict] = field(default_factory=list)
+    decisions: dict[str, tuple[Content, Decision]] = field(default_factory=dict)
+    """The framework's request and the caller's decision, for each approval's id."""
 
 
-def asked_in(run: Run, checkpoint: WorkflowCheckpoint, replies: Replies) -> list[Asked]:
+def asked_in(turn: TurnInput, checkpoint: WorkflowCheckpoint, replies: Replies, agents: list[Any]) -> list[Asked]:
     """A request that is still waiting keeps its pause, and so its id."""
     waiting = {
-        each.source: each for each in run.past.asked if replies.responses and each.source not in replies.responses
+        each.source: each for each in turn.past.asked if replies.responses and each.source not in replies.responses
     }
-    return [
-        waiting.get(source) or Asked(pause=_pause(pause_id(run.ref, n), event), origin=run.ref.position, source=source)
-        for n, (source, event) in enumerate(checkpoint.pending_request_info_events.items())
-    ]
+    asked = []
+    for number, (source, event) in enumerate(checkpoint.pending_request_info_events.items()):
+        pause = _pause(pause_id(turn.ref, number), event)
+        fitted = fits(event.data.function_call, agents) if pause.kind == "approval" else None
+        asked.append(waiting.get(source) or Asked(pause=pause, origin=turn.ref.position, source=source, fits=fitted))
+    return asked
 
 
 def _pause(asked_id: str, event: WorkflowEvent[Any]) -> Pause:
@@ -58,43 +67,51 @@ def _pause(asked_id: str, event: WorkflowEvent[Any]) -> Pause:
     return Pause(asked_id, "input", REQUEST_INPUT, msgspec.json.encode(arguments).decode(), step)
 
 
-def read_replies(run: Run, checkpoint: WorkflowCheckpoint | None) -> tuple[Replies, list[Verdict]]:
-    """Check the answers against their requests. `checkpoint` is `None` if the graph has changed."""
-    replies, verdicts = Replies(), []
-    if checkpoint is None:
-        if run.answers:
-            raise Conflict(
-                "The workflow has changed since it asked. Send a new message to start afresh.", code="workflow_changed"
-            )
-        return replies, []
-    for asked in run.past.asked:
-        if asked.pause.id in run.answers:
-            verdicts.append(_read(run, asked, checkpoint.pending_request_info_events[asked.source], replies))
-    if not run.has_message:
-        require_all(run, [asked for asked in run.past.asked if asked.pause.id not in run.answers])
-        return replies, verdicts
-    if any(verdict.answer != DECLINED for verdict in verdicts):
-        raise Invalid("Send a workflow its answer first, and a new message in the next turn.", param="input")
-    lone, *others = run.past.asked
-    if not others and lone.pause.kind == "input":
-        kind = checkpoint.pending_request_info_events[lone.source].response_type
-        said = [message for message in run.input if message.role == "user"]
-        if said and (response := from_messages(kind, said)) is not None:
-            if isinstance(response, str) and any(attachments.is_attachment(c) for m in said for c in m.contents):
-                raise attachments.refused("The workflow asked for text, and cannot take an attachment.")
-            replies.responses[lone.source] = response
-            return replies, [Verdict(lone.pause.id, digest(encode_messages(said)), explicit=False)]
-    return Replies(answers=replies.answers), verdicts
+def read_replies(turn: TurnInput, checkpoint: WorkflowCheckpoint | None, agents: list[Any]) -> Replies:
+    """Check the answers against their requests. `checkpoint` is `None` if the workflow changed or never paused."""
+    replies, unanswered = Replies(), [asked for asked in turn.past.asked if asked.pause.id not in turn.answers]
+    if checkpoint is None and turn.answers:
+        raise Conflict(
+            "The workflow has changed since it asked. Send a new message to start afresh.", code="workflow_changed"
+        )
+    if checkpoint is not None:
+        for asked in turn.past.asked:
+            if asked.pause.id in turn.answers:
+                _read(turn, asked, checkpoint.pending_request_info_events[asked.source], replies, agents)
+        if not turn.has_message:
+            require_all(turn, unanswered)
+            return replies
+        if any(verdict.answer != DECLINED for verdict in replies.verdicts):
+            raise Invalid("Send a workflow its answer first, and a new message in the next turn.", param="input")
+        if as_answer := _message_as_answer(turn, checkpoint):
+            return as_answer
+    declines = [Verdict(asked.pause.id, DECLINED, explicit=False) for asked in unanswered]
+    reasons = [Message("user", [reason_text(each.reason)]) for _, each in replies.decisions.values() if each.reason]
+    return Replies(answers=replies.answers, said=reasons, verdicts=[*replies.verdicts, *declines])
 
 
-def _read(run: Run, asked: Asked, request: WorkflowEvent[Any], replies: Replies) -> Verdict:
-    pause, answer = asked.pause, run.answers[asked.pause.id]
+def _message_as_answer(turn: TurnInput, checkpoint: WorkflowCheckpoint) -> Replies | None:
+    """If the workflow's one request is for text or messages, the new message is its answer."""
+    lone, *others = turn.past.asked
+    said = [message for message in turn.messages if message.role == "user"]
+    if others or lone.pause.kind != "input" or not said:
+        return None
+    if (response := from_messages(checkpoint.pending_request_info_events[lone.source].response_type, said)) is None:
+        return None
+    if isinstance(response, str) and any(attachments.is_attachment(c) for m in said for c in m.contents):
+        raise attachments.refused("The workflow asked for text, and cannot take an attachment.")
+    return Replies({lone.source: response}, verdicts=[Verdict(lone.pause.id, digest(encode_messages(said)), False)])
+
+
+def _read(turn: TurnInput, asked: Asked, request: WorkflowEvent[Any], replies: Replies, agents: list[Any]) -> None:
+    pause, answer = asked.pause, turn.answers[asked.pause.id]
     if pause.kind == "approval":
-        approved = replies.answers[pause.id] = read_approval(pause, answer)
-        replies.responses[asked.source] = request.data.to_function_approval_response(approved)
-        if approved:
-            run.approved[request.data.id] = pause.id
-        return approval_verdict(pause, approved, explicit=True)
+        if (decision := read_approval(pause, answer)).approved:
+            require_unchanged_tool(asked, request.data.function_call, agents)
+        replies.responses[asked.source] = request.data.to_function_approval_response(decision.approved)
+        replies.answers[pause.id], replies.decisions[pause.id] = decision.approved, (request.data, decision)
+        replies.verdicts.append(approval_verdict(pause, decision.approved, explicit=True))
+        return
     if pause.kind == "tool":
         replies.responses[asked.source] = result = tool_result(request.data, answer)
         shown = result.result
@@ -102,7 +119,7 @@ def _read(run: Run, asked: Asked, request: WorkflowEvent[Any], replies: Replies)
         replies.responses[asked.source], shown = _typed(pause, request.response_type, answer)
         replies.said.append(Message("user", [shown if isinstance(shown, str) else to_json(shown).decode()]))
     replies.answers[pause.id] = shown
-    return Verdict(pause.id, digest(to_json(shown, sort=True)), explicit=True)
+    replies.verdicts.append(Verdict(pause.id, digest(to_json(shown, sort=True)), explicit=True))
 
 
 def _typed(pause: Pause, kind: Any, answer: Any) -> tuple[Any, Any]:
@@ -127,16 +144,16 @@ def _typed(pause: Pause, kind: Any, answer: Any) -> tuple[Any, Any]:
     raise invalid_answer(pause, f"does not fit its `response_schema`: {problems[0]}")
 
 
-async def give_up(run: Run, ledger: Ledger, refusals: list[Verdict]) -> list[Message]:
-    """Decline what is pending. Returns a note on each approved tool that ran all the same, in a turn that failed."""
-    others = [Verdict(each.pause.id, DECLINED, False) for each in run.past.asked if each.pause.id not in run.answers]
-    answered, notes = await ledger.record([*refusals, *others], once=False), []
-    for asked in run.past.asked:
+async def notes_on_tools_that_ran(context: TurnContext) -> list[Message]:
+    """For a fresh start: what each approved tool gave, if it ran in a turn that then failed."""
+    notes = []
+    for asked in context.turn.past.asked:
         pause = asked.pause
         if (
-            pause.id in answered
+            context.ledger
+            and pause.id in context.overruled
             and pause.kind == "approval"
-            and (effect := await ledger.outcome(effect_identity(run, asked.source)))
+            and (effect := await context.ledger.outcome(effect_identity(context.turn, asked.source)))
         ):
             result = " ".join(content.text or "" for content in result_of(effect))
             notes.append(Message("assistant", [f"The approved call {pause.name}({pause.arguments}) gave: {result}"]))

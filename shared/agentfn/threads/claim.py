@@ -5,32 +5,42 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from agentfn import limits
-from agentfn.errors import AgentfnError, Busy, Conflict, Invalid, NotFound
+from agentfn.errors import AgentfnError, Busy, Conflict, Invalid
 from agentfn.identity import digest
 from agentfn.ids import LAST_POSITION, TurnRef
 from agentfn.tables import Insert, Put, Write
 from agentfn.threads.codec import PLAIN
+from agentfn.threads.ending import without_expired
+from agentfn.threads.erasure import refuse_if_removed_since
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import Head, Mark, Open, RetryKey, TurnRow
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
-from agentfn.threads.seat import Seat, without_expired
-from agentfn.threads.thread import Change, Thread, no_such_thread
+from agentfn.threads.seat import Lease
+from agentfn.threads.thread import Change, Thread, no_such_thread, no_such_turn
+
+_LATE_SECONDS = 1
+"""A claim that comes this long after its request arrived checks for an erase in between."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Ticket:
+class ClaimRequest:
     """What a turn asks of its thread."""
 
     owner: Owner
     target: str | None
+    arrived: float
+    """When the turn's request arrived."""
+    late: bool = False
+    """The request has waited or run since then, so its thread may have been deleted or erased meanwhile."""
     may_create: bool = False
     name: str | None = None
     expires: float | None = None
     parent: TurnRef | None = None
-    aside: bool = False
-    """Run as a branch, whatever the parent, and show no one."""
+    unstored: bool = False
+    """Run as a branch, whatever the parent, and stay out of listings."""
     key: str | None = None
     body: str = ""
+    """A hash of the request, to compare with a retry's."""
     label: str | None = None
     nonce: str | None = None
     turns: int = 0
@@ -40,16 +50,14 @@ class Ticket:
 class Repeat(Exception):
     """This request was sent before, and that turn is its answer."""
 
-    def __init__(self, first: TurnRef) -> None:
+    def __init__(self, first: TurnRef, head: Head) -> None:
         self.first = first
+        self.deleted_at = head.deleted_at
+        """If the thread's head later shows another time, the thread has been deleted since."""
 
 
 class _Unswept(Exception):
     """The thread is deleted or expired, and its rows must go before its name is used again."""
-
-
-def no_such_turn(param: str | None = None) -> NotFound:
-    return NotFound("No such turn. It may have been deleted, or never stored.", code="turn_not_found", param=param)
 
 
 async def new_head(thread: Thread, owner: Owner, **fields: object) -> Head:
@@ -61,40 +69,45 @@ async def new_head(thread: Thread, owner: Owner, **fields: object) -> Head:
     return replace(Head(generation=generation, index=(owner.index, key), created=now, updated=now), **fields)
 
 
-async def claim(thread: Thread, ticket: Ticket) -> Seat:
+async def claim(thread: Thread, request: ClaimRequest) -> Lease:
     """Add a turn to the head, or raise `Repeat` if its retry key belongs to an earlier one."""
-    attempt = _Claim(thread, ticket)
+    attempt = _Claim(thread, request)
     while True:
         try:
-            await thread.change(attempt.decide, turns=ticket.turns)
+            await thread.change(attempt.decide, turns=request.turns)
         except _Unswept:
             await mark_deleted(thread, lambda head: not thread.is_live(head))
             await sweep(thread)
-        except Repeat:
+        except (Repeat, Conflict):
             await attempt.drop_unused_index()
             raise
         else:
-            assert attempt.seat is not None
-            return attempt.seat
+            assert attempt.lease is not None
+            return attempt.lease
 
 
 class _Claim:
-    def __init__(self, thread: Thread, ticket: Ticket) -> None:
+    def __init__(self, thread: Thread, request: ClaimRequest) -> None:
         self.thread = thread
-        self.ticket = ticket
-        self.seat: Seat | None = None
-        self._key = f"k{digest(ticket.key)}" if ticket.key else None
+        self.request = request
+        self.lease: Lease | None = None
+        self._key = f"k{digest(request.key)}" if request.key else None
         self._key_may_exist = False
         self._made: Head | None = None
+        self._late = request.late or thread.store.clock.now() - request.arrived > _LATE_SECONDS
 
     async def decide(self, head: Head | None) -> Change:
         await self.drop_unused_index()
         if head is None or not self.thread.is_live(head):
             head = self._made = await self._create(head)
-            return self._join(head, [], None, known_key=False)
-        if self.ticket.target and head.target not in (None, self.ticket.target):
+            await self._refuse_if_removed(head)
+            self._late = True  # If this write is refused, it may be an erase that got there first.
+            return self._join(head, None, known_key=False)
+        if head.created >= self.request.arrived:
+            await self._refuse_if_removed(head)
+        if self.request.target and head.target not in (None, self.request.target):
             raise Invalid(
-                f"This thread belongs to `{head.target}`. Start a new one for `{self.ticket.target}`.",
+                f"This thread belongs to `{head.target}`. Start a new one for `{self.request.target}`.",
                 code="wrong_target",
                 param="target",
             )
@@ -106,45 +119,52 @@ class _Claim:
             _check_limits(cleared.head)
             branch_from = await self._branch_from(cleared.head)
         except AgentfnError:
-            await self._retries_a_failure(cleared.head)  # What refuses a new turn does not refuse a repeat.
+            await self._retries_a_failure(cleared.head)  # A retry gets its first turn, even if the thread is now full.
             raise
-        return self._join(cleared.head, [*cleared.writes], branch_from, known_key)
+        return cleared.then(self._join(cleared.head, branch_from, known_key))
+
+    async def _refuse_if_removed(self, head: Head) -> None:
+        if self._late:
+            await refuse_if_removed_since(self.thread.store, self.request.owner, head, self.request.arrived)
 
     async def drop_unused_index(self) -> None:
-        """After losing the race to make the thread."""
+        """Remove the index row of a head that was never written."""
         if self._made:
             await drop_index(self.thread.store, self._made)
             self._made = None
 
     async def _create(self, old: Head | None) -> Head:
-        ticket = self.ticket
-        if not ticket.may_create:
-            raise no_such_turn("parent") if ticket.parent else no_such_thread()
+        request = self.request
+        if not request.may_create:
+            raise no_such_turn("parent") if request.parent else no_such_thread()
         if old and old.deleted != "swept":
             raise _Unswept
         self._key_may_exist = True
-        return await new_head(self.thread, ticket.owner, name=ticket.name, expires=ticket.expires)
+        deleted_at = old.deleted_at if old else 0
+        return await new_head(
+            self.thread, request.owner, name=request.name, expires=request.expires, deleted_at=deleted_at
+        )
 
-    def _join(self, head: Head, writes: list[Write], branch_from: int | None, known_key: bool) -> Change:
-        ticket, store = self.ticket, self.thread.store
+    def _join(self, head: Head, branch_from: int | None, known_key: bool) -> Change:
+        request, store, writes = self.request, self.thread.store, list[Write]()
         entry = Open(
             position=head.last + 1,
-            nonce=ticket.nonce or store.clock.token(6),
+            nonce=request.nonce or store.clock.token(6),
             created=store.clock.now(),
             holder=store.clock.token(6),
             expires=store.clock.now() + store.settings.lease_seconds,
             branch_from=branch_from,
             retry_key=self._key,
-            label=ticket.label,
-            hidden=ticket.aside,
+            label=request.label,
+            hidden=request.unstored,
         )
         if self._key:
             value = self.thread.encode(
-                self._key, RetryKey(position=entry.position, nonce=entry.nonce, body=ticket.body)
+                self._key, RetryKey(position=entry.position, nonce=entry.nonce, body=request.body)
             )
             writes.append(Put(self._key, value) if known_key else Insert(self._key, value))
-        self.seat = Seat(self.thread, head.generation, entry, made_thread=self._made is not None)
-        target = head.target or ticket.target
+        self.lease = Lease(self.thread, head.generation, entry, made_thread=self._made is not None)
+        target = head.target or request.target
         return Change(replace(head, target=target, last=entry.position, open=(*head.open, entry)), writes)
 
     async def _retries_a_failure(self, head: Head) -> bool:
@@ -152,7 +172,7 @@ class _Claim:
         first = await self.thread.get(self._key, RetryKey) if self._key else None
         if first is None:
             return False
-        if first.body != self.ticket.body:
+        if first.body != self.request.body:
             raise Conflict(
                 "This idempotency key was used with another request. Use a new key.",
                 code="idempotency_key_reused",
@@ -163,12 +183,12 @@ class _Claim:
             row = await self.thread.turn(first.position)
             if row is None or runs_again(row):
                 return True
-        raise Repeat(TurnRef(self.thread.id, first.position, first.nonce))
+        raise Repeat(TurnRef(self.thread.id, first.position, first.nonce), head)
 
     async def _branch_from(self, head: Head) -> int | None:
-        parent = self.ticket.parent
+        parent = self.request.parent
         if parent is None:
-            return head.tip if self.ticket.aside else None
+            return head.tip if self.request.unstored else None
         if (entry := head.entry(parent.position)) and entry.nonce == parent.nonce and not entry.hidden:
             raise Busy("The parent turn has not ended yet.", code="parent_running", param="parent", retry_after=1)
         row = await self.thread.turn(parent.position) if parent.position <= head.last else None
@@ -180,7 +200,7 @@ class _Claim:
                 code="parent_not_completed",
                 param="parent",
             )
-        in_line = parent.position == head.tip and head.first_in_line is None and not self.ticket.aside
+        in_line = parent.position == head.tip and head.first_in_line is None and not self.request.unstored
         return None if in_line else parent.position
 
 

@@ -16,7 +16,7 @@ from agentfn.threads.records import Head, Record, chunks_prefix
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-FORMAT = 1
+FORMAT = 2
 _COMPRESSED, _ENCRYPTED, _CHUNKED = 1, 2, 4
 _SMALLEST_TO_COMPRESS = 256
 _LARGEST_VALUE = 1 << 29

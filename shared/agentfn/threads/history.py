@@ -64,14 +64,14 @@ async def ancestors(thread: Thread, position: int, count: int | None = None) -> 
 
     The turns that first asked for its pauses are always among them, since an answer is nothing without its call.
     """
-    memory, chain, reach = thread.memory, list[TurnRow](), position
+    cache, chain, reach = thread.cache, list[TurnRow](), position
     while position and (count is None or len(chain) < count or position >= reach):
-        if position not in memory.turns:
+        if position not in cache.turns:
             wanted = ALL_TURNS if count is None else rows_to_read(max(count - len(chain), 1))
-            cached = max((other for other in memory.turns if other < position), default=0)
-            await thread.read_turns(memory, position, wanted, cached + 1)
-        if (row := memory.turns.get(position)) is None:
-            raise await thread.why_missing(memory)
+            cached = max((other for other in cache.turns if other < position), default=0)
+            await thread.read_turns(cache, position, wanted, cached + 1)
+        if (row := cache.turns.get(position)) is None:
+            raise await thread.why_missing(cache)
         if not chain:
             reach = min((asked.origin for asked in row.asked), default=position)
         chain.append(row)

@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from agentfn.errors import Conflict
+from agentfn.clock import poll_delays
+from agentfn.errors import Busy, Conflict
 from agentfn.identity import digest
 from agentfn.ids import TurnRef
-from agentfn.tables import Insert, Put, Write
+from agentfn.tables import Delete, Insert, Put, Write
 from agentfn.threads.claim import Repeat, runs_again
+from agentfn.threads.ending import Lost, without_expired
 from agentfn.threads.records import EFFECTS, Answered, Effect, Head
-from agentfn.threads.seat import ENDING_TRIES, Lost, Seat, without_expired
+from agentfn.threads.seat import ENDING_TRIES, Lease
 from agentfn.threads.thread import Change, Thread
 
 DECLINED = digest("declined")
@@ -25,7 +28,12 @@ class Verdict:
     answer: str
     """A hash of the answer, or `DECLINED`."""
     explicit: bool
-    """The caller named the pause. If not, an earlier answer quietly wins."""
+    """The caller named the pause. If not, the answer follows from a new message, and an earlier answer wins over it."""
+
+
+class _Undecided(Busy):
+    def __init__(self) -> None:
+        super().__init__("Another turn is going on from this pause. Try again when it has ended.", retry_after=1)
 
 
 def answer_key(pause_id: str) -> str:
@@ -38,118 +46,198 @@ def already_answered() -> Conflict:
     )
 
 
-async def read_answers(thread: Thread, pause_ids: Sequence[str]) -> dict[str, Answered]:
+async def has_answer(thread: Thread, pause_ids: Sequence[str]) -> bool:
+    """Whether any of these pauses has an answer, or is being passed over by a turn that is still open."""
+    head = thread.live(thread.head)
+    return any([await _standing(thread, head, row) != "void" for row in (await _read(thread, pause_ids)).values()])
+
+
+def answer_row(thread: Thread, verdict: Verdict, by: TurnRef, parent: int) -> tuple[str, bytes]:
+    key = answer_key(verdict.pause_id)
+    row = Answered(
+        answer=verdict.answer,
+        approved=verdict.answer != DECLINED,
+        position=by.position,
+        nonce=by.nonce,
+        parent=parent,
+        provisional=not verdict.explicit,
+    )
+    return key, thread.encode(key, row)
+
+
+async def _read(thread: Thread, pause_ids: Sequence[str]) -> dict[str, Answered]:
     rows = await asyncio.gather(*(thread.get(answer_key(pause), Answered) for pause in pause_ids))
     return {pause: row for pause, row in zip(pause_ids, rows, strict=True) if row}
 
 
-def answer_row(thread: Thread, verdict: Verdict, by: TurnRef, parent: int) -> tuple[str, bytes]:
-    key, approved = answer_key(verdict.pause_id), verdict.answer != DECLINED
-    row = Answered(answer=verdict.answer, approved=approved, position=by.position, nonce=by.nonce, parent=parent)
-    return key, thread.encode(key, row)
+async def _standing(thread: Thread, head: Head, answer: Answered) -> Literal["final", "undecided", "void"]:
+    """An answer that follows from a message becomes final if that message's turn is stored, and void if it is not."""
+    if not answer.provisional:
+        return "final"
+    if answer.position > head.last or head.entry(answer.position):
+        return "undecided"
+    row = await thread.turn(answer.position)
+    return "final" if row and row.in_history and not row.unstored else "void"
 
 
 class Ledger:
-    """The ledger as one turn uses it."""
+    """The ledger as one attempt at a turn uses it."""
 
-    def __init__(self, seat: Seat, parent: int) -> None:
-        self._seat = seat
-        self._thread = seat.thread
+    def __init__(self, lease: Lease, parent: int) -> None:
+        self._lease = lease
+        self._thread = lease.thread
         self._parent = parent
+        self._starting: set[str] = set()
+        self._started: set[str] = set()
 
-    async def record(self, verdicts: Sequence[Verdict], *, once: bool) -> dict[str, Answered]:
-        """Make these answers final. Returns the earlier answers that differ from implicit ones, and win over them.
+    async def record(
+        self, verdicts: Sequence[Verdict], *, once: bool, patience: float, write: Literal["all", "explicit", "none"]
+    ) -> dict[str, Answered]:
+        """Store these answers. Returns the earlier answers that win over the implicit ones among them.
 
-        With `once`, a repeat of a turn that has not failed raises `Repeat` instead of running beside it, and answers
-        that such a turn gave only in part, or from another parent, are refused.
+        An explicit answer that differs from an earlier one is refused. With `once`, the target must not go on twice
+        from the same answers, so a repeat raises `Repeat`, unless the first turn failed. While another open turn is
+        passing over one of the pauses, this waits for that turn's end, for up to `patience` seconds.
         """
         overruled: dict[str, Answered] = {}
-        for start in range(0, len(verdicts), ROWS_A_BATCH):
-            overruled |= await self._record(verdicts[start : start + ROWS_A_BATCH], once)
+        now, delays = asyncio.get_running_loop().time, poll_delays(0.25)
+        give_up = now() + patience
+        while verdicts:
+            try:
+                overruled |= await self._record(verdicts[:ROWS_A_BATCH], once, write)
+                verdicts = verdicts[ROWS_A_BATCH:]
+            except _Undecided:
+                if now() >= give_up:
+                    raise
+                await self._thread.local.wait(next(delays))
         return overruled
 
-    async def _record(self, verdicts: Sequence[Verdict], once: bool) -> dict[str, Answered]:
-        thread, overruled, tried = self._thread, dict[str, Answered](), False
+    async def _record(self, verdicts: Sequence[Verdict], once: bool, write: str) -> dict[str, Answered]:
+        thread, overruled = self._thread, dict[str, Answered]()
+        to_write = {each.pause_id for each in verdicts if write == "all" or (write == "explicit" and each.explicit)}
+        # If every answer is to be written, the first try saves a read: it inserts them, and is refused if any exists.
+        must_read = len(to_write) < len(verdicts)
 
-        async def decide(head: Head | None) -> Change:
-            nonlocal overruled, tried
-            head = self._seat.check(head)
-            # The first try inserts without looking, and is refused if any answer is there.
-            earlier = await read_answers(thread, [verdict.pause_id for verdict in verdicts]) if tried else {}
-            tried, overruled = True, {}
-            cleared = without_expired(thread, head) if earlier and len(verdicts) < 60 else Change(head)
-            writes: list[Write] = [*cleared.writes]
+        async def decide(head: Head | None) -> Change | None:
+            nonlocal overruled, must_read
+            renewed = self._lease.renewed(head)
+            earlier = await _read(thread, [verdict.pause_id for verdict in verdicts]) if must_read else {}
+            must_read, overruled = True, {}
+            cleared = without_expired(thread, renewed.head) if earlier and len(verdicts) < 60 else renewed
+            by_one_turn = len(earlier) == len(verdicts) and len({each.position for each in earlier.values()}) == 1
+            writes: list[Write] = []
             for verdict in verdicts:
-                first = earlier.get(verdict.pause_id)
-                row = answer_row(thread, verdict, self._seat.ref, self._parent)
-                if first is None:
-                    writes.append(Insert(*row))
-                elif first.answer != verdict.answer:
-                    if verdict.explicit:
-                        raise already_answered()
+                first, wanted = earlier.get(verdict.pause_id), verdict.pause_id in to_write
+                outcome = await self._compare(cleared.head, verdict, first, once, by_one_turn) if first else "write"
+                if outcome == "undecided" and wanted:
+                    raise _Undecided
+                if outcome == "overruled" and first:
                     overruled[verdict.pause_id] = first
-                elif once and first.position != self._seat.entry.position:
-                    by_one_turn = (
-                        len(earlier) == len(verdicts) and len({each.position for each in earlier.values()}) == 1
+                elif outcome == "write" and wanted:
+                    writes.append(
+                        (Put if first else Insert)(*answer_row(thread, verdict, self._lease.ref, self._parent))
                     )
-                    await self._refuse_repeat(cleared.head, first, same=by_one_turn and first.parent == self._parent)
-                    writes.append(Put(*row))
-            return self._seat.renewed(cleared.head, writes)
+            return cleared.then(Change(cleared.head, writes)) if to_write else None
 
-        await thread.change(decide)
+        if to_write:
+            await thread.change(decide)
+        else:
+            await decide(thread.head)
         return overruled
 
-    async def _refuse_repeat(self, head: Head, first: Answered, *, same: bool) -> None:
-        if first.position <= head.last and not head.entry(first.position):
-            row = await self._thread.turn(first.position)
-            if row is None or not row.in_history or runs_again(row):
-                return
-        raise Repeat(TurnRef(self._thread.id, first.position, first.nonce)) if same else already_answered()
+    async def _compare(
+        self, head: Head, verdict: Verdict, first: Answered, once: bool, by_one_turn: bool
+    ) -> Literal["write", "same", "overruled", "undecided"]:
+        """What becomes of an answer to a pause that the ledger already has a row for."""
+        same, own = first.answer == verdict.answer, first.position == self._lease.entry.position
+        standing = "final" if own else await _standing(self._thread, head, first)
+        if standing == "void":
+            return "write"
+        if same and once and not own:
+            if await self._failed(head, first):
+                return "write"
+            if by_one_turn and first.parent == self._parent:
+                raise Repeat(TurnRef(self._thread.id, first.position, first.nonce), head)
+            raise already_answered()
+        if standing == "undecided":
+            return "undecided"
+        if not same and verdict.explicit:
+            raise already_answered()
+        return "same" if same else "overruled"
+
+    async def _failed(self, head: Head, answer: Answered) -> bool:
+        """Whether the turn that gave this answer has ended without becoming history."""
+        if answer.position > head.last or head.entry(answer.position):
+            return False
+        row = await self._thread.turn(answer.position)
+        return row is None or not row.in_history or runs_again(row)
 
     async def begin(self, identity: str) -> Effect | None:
-        """Take the one chance to run a tool call, and return `None`.
+        """Take the one chance to run a tool call, and return `None`. Start the call at once.
 
         If another attempt took it, return its row: once that has a result, or once that attempt is gone without one.
         """
-        thread, key, pause = self._thread, _effect_key(identity), 0.02
-        entry, found, tried = self._seat.entry, None, False
+        thread, key = self._thread, _effect_key(identity)
+        entry, found, tried = self._lease.entry, None, False
 
         async def decide(head: Head | None) -> Change | None:
             nonlocal found, tried
-            self._seat.check(head)
+            self._lease.check(head)
             found, tried = (await thread.get(key, Effect) if tried else None), True
             mine = Effect(position=entry.position, holder=entry.holder or "")
-            return None if found else self._seat.renewed(head, [Insert(key, thread.encode(key, mine))])
+            return None if found else self._lease.renewed(head, [Insert(key, thread.encode(key, mine))])
 
+        self._starting.add(identity)
         await thread.change(decide)
-        while found and found.result is None:
-            runner = self._seat.check(await thread.refresh()).entry(found.position)
+        self._starting.discard(identity)
+        if found is None:
+            self._started.add(identity)
+        for delay in poll_delays(0.25):
+            if found is None or found.result is not None:
+                break
+            runner = self._lease.check(await thread.refresh()).entry(found.position)
             alive = runner and runner.holder == found.holder and runner.expires > thread.store.clock.now()
             if alive:
-                await thread.gate.wait(pause := min(pause * 1.5, 0.25))
+                await thread.local.wait(delay)
             # Read after the head, so that a result that was written just before the attempt ended is not missed.
-            found = await thread.get(key, Effect) or found
+            if (found := await thread.get(key, Effect)) is None:  # That attempt gave the chance back.
+                return await self.begin(identity)
             if not alive:
                 break
         return found
 
-    async def finish(self, identity: str, result: bytes, failed: bool) -> None:
-        """Add the result. It is true whoever holds the turn by now, so only a delete keeps it out."""
-        thread, entry, key = self._thread, self._seat.entry, _effect_key(identity)
-
-        def check(head: Head | None) -> Head:
-            if head is None or head.deleted or head.generation != self._seat.generation:
-                raise Lost
-            return head
+    async def release_unstarted(self) -> None:
+        """Give back the chances of the calls whose `begin` was interrupted. They never ran, so a retry may run them."""
+        thread, holder = self._thread, self._lease.entry.holder
+        keys = [_effect_key(identity) for identity in sorted(self._starting - self._started)][:ROWS_A_BATCH]
 
         async def decide(head: Head | None) -> Change:
-            head = check(head)
+            # The head is written even if no row is found, so that an insert that is still on its way is refused.
+            head, rows = self._same_thread(head), [await thread.get(key, Effect) for key in keys]
+            return Change(
+                head, [Delete(key) for key, row in zip(keys, rows, strict=True) if row and row.holder == holder]
+            )
+
+        if keys:
+            await thread.change(decide)
+
+    def _same_thread(self, head: Head | None) -> Head:
+        if head is None or head.deleted or head.generation != self._lease.generation:
+            raise Lost
+        return head
+
+    async def finish(self, identity: str, result: bytes, failed: bool) -> None:
+        """Add the result. It is true whoever holds the turn by now, so only a delete keeps it out."""
+        thread, entry, key = self._thread, self._lease.entry, _effect_key(identity)
+
+        async def decide(head: Head | None) -> Change:
+            head = self._same_thread(head)
             if not head.entry(entry.position) and (found := await thread.get(key, Effect)) and found.result:
                 raise Lost  # The turn has ended and been deleted, which put a note in the result's place.
             return Change(head, staged)
 
         effect = Effect(position=entry.position, holder=entry.holder or "", result=result, failed=failed)
-        staged = await thread.stage(key, effect, check)
+        staged = await thread.stage(key, effect, self._same_thread)
         await thread.change(decide, tries=ENDING_TRIES)
 
     async def outcome(self, identity: str) -> Effect | None:

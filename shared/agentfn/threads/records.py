@@ -81,10 +81,12 @@ class Open(Record, frozen=True, kw_only=True):
     """A hash. Background turns of one group that wait next to each other run as one."""
     hidden: bool = False
     """The turn asked not to be stored."""
+    usage: Usage = Usage()
+    """The tokens used up to the last renewal, so that they still count if someone else has to end the turn."""
 
 
-class Litter(Record, frozen=True, kw_only=True):
-    """The rows that a rewritten turn no longer needs. Whoever finds this in a head removes them."""
+class Leftovers(Record, frozen=True, kw_only=True):
+    """The rows that a rewritten turn no longer needs. Whoever finds this in a head's `litter` removes them."""
 
     prefixes: tuple[str, ...]
     keep: str | None = None
@@ -115,8 +117,10 @@ class Head(Record, frozen=True, kw_only=True):
     turns: int = 0
     open: tuple[Open, ...] = ()
     expires: float | None = None
-    litter: Litter | None = None
+    litter: Leftovers | None = None
     deleted: Literal["marked", "swept"] | None = None
+    deleted_at: float = 0
+    """When a caller last deleted or erased a thread at this address. Later generations keep it."""
 
     def entry(self, position: int) -> Open | None:
         return next((entry for entry in self.open if entry.position == position), None)
@@ -141,6 +145,8 @@ class Asked(Record, frozen=True, kw_only=True):
     """For an agent, the framework's request as JSON. For a workflow, the request's id."""
     held: bytes | None = None
     """The answer, while the agent still waits for other answers."""
+    fits: bool | None = None
+    """For an approval, whether the call matched one of the agent's own tools when it was made. Format 1 has `None`."""
 
 
 class Patch(Record, frozen=True, kw_only=True):
@@ -207,6 +213,10 @@ class TurnRow(Record, frozen=True, kw_only=True):
     """It paused, and was then cancelled."""
     blank: bool = False
     """It was deleted, or asked not to be stored. Only its links remain."""
+    unstored: bool = False
+    """It is blank because it asked not to be stored, so it was never history."""
+    merged: bool = False
+    """It was cancelled because another turn of its group took its input."""
 
     @property
     def in_history(self) -> bool:
@@ -231,6 +241,8 @@ class Answered(Record, frozen=True, kw_only=True):
     position: int
     nonce: str
     parent: int
+    provisional: bool = False
+    """A message gave this answer without naming the pause. It counts only if that message's turn becomes history."""
 
 
 class Effect(Record, frozen=True, kw_only=True):

@@ -7,19 +7,20 @@ from msgspec.structs import replace
 
 from agentfn.errors import NotFound
 from agentfn.tables import Delete
+from agentfn.threads.ending import empty_row
 from agentfn.threads.owner import parse_index_key
-from agentfn.threads.records import Head, Litter
-from agentfn.threads.store import Store
+from agentfn.threads.records import Head, Leftovers
+from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Change, Thread, no_such_thread
 
 
-async def mark_deleted(thread: Thread, when: Callable[[Head], bool]) -> None:
+async def mark_deleted(thread: Thread, when: Callable[[Head], bool], *, by_caller: bool = False) -> None:
     """End the thread for every reader and writer, if `when` holds for its head."""
 
     async def decide(head: Head | None) -> Change | None:
         if head is None or head.deleted or not when(head):
             return None
-        return Change(_tombstone(thread, head.generation, head.index))
+        return _delete(thread, head, by_caller=by_caller)
 
     await thread.change(decide)
 
@@ -33,7 +34,7 @@ async def sweep(thread: Thread) -> None:
         await _sweep_litter(thread, head, head.litter)
 
 
-async def _sweep_litter(thread: Thread, littered: Head, litter: Litter) -> None:
+async def _sweep_litter(thread: Thread, littered: Head, litter: Leftovers) -> None:
     def check(head: Head | None) -> Head:
         if not (head and head.litter) or (head.generation, head.revision) != (littered.generation, littered.revision):
             raise no_such_thread()
@@ -63,7 +64,7 @@ async def _sweep_thread(thread: Thread, marked: Head) -> None:
     await drop_index(thread.store, marked)
 
 
-async def erase_listed(store: Store, index: str, key: str) -> bool:
+async def erase_listed(store: ThreadStore, index: str, key: str) -> bool:
     """Delete the thread that an index row lists, and the row. Returns whether there was a live thread.
 
     The head is written even if it is missing or already a tombstone, which stops a first turn that is on its way.
@@ -74,9 +75,10 @@ async def erase_listed(store: Store, index: str, key: str) -> bool:
     async def decide(head: Head | None) -> Change:
         nonlocal was_live
         was_live = head is not None and not head.deleted
+        now = store.clock.now()
         if head is None:
-            return Change(replace(_tombstone(thread, generation, (index, key)), deleted="swept"))
-        return Change(head if head.deleted else _tombstone(thread, head.generation, head.index))
+            return Change(replace(_tombstone(generation, (index, key), now, now), deleted="swept"))
+        return Change(replace(head, deleted_at=now)) if head.deleted else _delete(thread, head, by_caller=True)
 
     await thread.change(decide)
     await sweep(thread)
@@ -85,11 +87,25 @@ async def erase_listed(store: Store, index: str, key: str) -> bool:
     return was_live
 
 
-async def drop_index(store: Store, head: Head) -> None:
+async def drop_index(store: ThreadStore, head: Head) -> None:
     partition, key = head.index
     await store.write(partition, [Delete(key)])
 
 
-def _tombstone(thread: Thread, generation: str, index: tuple[str, str]) -> Head:
+def _tombstone(generation: str, index: tuple[str, str], now: float, deleted_at: float) -> Head:
+    """The head of a deleted thread. It holds no content."""
+    return Head(
+        generation=generation,
+        index=index,
+        created=now,
+        updated=now,
+        revision=-1,
+        deleted="marked",
+        deleted_at=deleted_at,
+    )
+
+
+def _delete(thread: Thread, head: Head, *, by_caller: bool) -> Change:
     now = thread.store.clock.now()
-    return Head(generation=generation, index=index, created=now, updated=now, revision=-1, deleted="marked")
+    cancelled = [empty_row(head.generation, entry, now, None) for entry in head.open]
+    return Change(_tombstone(head.generation, head.index, now, now if by_caller else head.deleted_at), ended=cancelled)

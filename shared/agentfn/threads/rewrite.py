@@ -7,30 +7,28 @@ from agent_framework import Message
 from msgspec.structs import replace
 
 from agentfn.errors import Conflict
-from agentfn.ids import TurnRef
+from agentfn.ids import TurnRef, paused_turn
 from agentfn.messages import encode_messages
-from agentfn.tables import Insert, Put, Write
-from agentfn.threads.claim import no_such_turn
+from agentfn.tables import Put, Write
 from agentfn.threads.codec import chunks_of
-from agentfn.threads.ledger import DECLINED, ROWS_A_BATCH, Verdict, already_answered, answer_row, read_answers
+from agentfn.threads.ending import end_without_holder, extra_of
+from agentfn.threads.ledger import DECLINED, ROWS_A_BATCH, Verdict, already_answered, answer_row, has_answer
 from agentfn.threads.records import (
     EFFECTS,
     Effect,
     Head,
-    Job,
-    Litter,
+    Leftovers,
     TurnRow,
     chunks_prefix,
     delivery_key,
     events_prefix,
-    job_key,
     scratch_prefix,
     state_key,
     turn_key,
 )
 from agentfn.threads.removal import sweep
-from agentfn.threads.seat import empty_row, end_with
-from agentfn.threads.thread import ALL_TURNS, Change, Check, Thread, thread_changed
+from agentfn.threads.thread import ALL_TURNS, Change, Check, Thread, no_such_turn, thread_changed
+from agentfn.turn import Usage
 
 _DELETED_RESULT = encode_messages([Message("tool", ["This call ran, and its result has since been deleted."])])
 _TRIES = 10
@@ -63,9 +61,7 @@ async def cancel_open(thread: Thread, ref: TurnRef) -> None:
         head = check(head)
         if (entry := head.entry(ref.position)) is None:
             return None
-        job = await thread.get(job_key(ref.position), Job) if entry.background else None
-        row = empty_row(head.generation, entry, thread.store.clock.now(), None, extra=job.extra if job else b"{}")
-        return end_with(thread, head, entry, row)
+        return end_without_holder(thread, head, entry, None, extra=await extra_of(thread, entry))
 
     await thread.change(decide)
 
@@ -77,12 +73,28 @@ async def dismiss(thread: Thread, ref: TurnRef) -> None:
         pauses = [asked.pause.id for asked in row.asked if asked.held is None and not row.dismissed]
 
         async def declines() -> list[Write]:
-            if await read_answers(thread, pauses):
+            if await has_answer(thread, pauses) or await _was_continued(thread, row):
                 raise already_answered()
             verdicts = [Verdict(pause, DECLINED, True) for pause in pauses[:ROWS_A_BATCH]]
-            return [Insert(*answer_row(thread, verdict, ref, ref.position)) for verdict in verdicts]
+            return [Put(*answer_row(thread, verdict, ref, ref.position)) for verdict in verdicts]
 
         return _Plan(replace(row, dismissed=True), declines, forget=False)
+
+    await _rewrite(thread, ref, plan)
+
+
+async def _was_continued(thread: Thread, row: TurnRow) -> bool:
+    """Whether a later turn went on from a pause for the caller's own tools, whose results the ledger does not hold."""
+    if any(paused_turn(asked.pause.id) for asked in row.asked):
+        return False
+    return any(later.parent == row.position for later in await _turns_after(thread, row))
+
+
+async def correct_usage(thread: Thread, ref: TurnRef, usage: Usage) -> None:
+    """Record all the tokens of a turn that someone else ended, who knew only those up to its last renewal."""
+
+    async def plan(row: TurnRow) -> _Plan:
+        return _Plan(replace(row, usage=usage), forget=False)
 
     await _rewrite(thread, ref, plan)
 
@@ -119,6 +131,7 @@ async def delete(thread: Thread, ref: TurnRef) -> None:
             parent_nonce=row.parent_nonce,
             state_at=(parent.state_at if parent else 0) if drop else row.state_at,
             patch=None if drop else row.patch,
+            usage=row.usage,
             blank=True,
         )
         unneeded = [] if blank.patch else [state_key(position)]
@@ -141,13 +154,17 @@ async def _forget_results(thread: Thread, ref: TurnRef, check: Check) -> None:
 
 async def _state_is_unused(thread: Thread, row: TurnRow) -> bool:
     """Whether the turn has state that no later one needs."""
-    head, memory = thread.live(thread.head), thread.memory
-    if row.patch is None or head.open:
+    if row.patch is None or thread.live(thread.head).open:
         return False
-    if head.last > row.position:
-        await thread.read_turns(memory, head.last, ALL_TURNS, row.position + 1)
-    later = (other for other in list(memory.turns.values()) if other.position > row.position)
+    later = await _turns_after(thread, row)
     return not any(row.position in (other.state_at, other.patch.base if other.patch else 0) for other in later)
+
+
+async def _turns_after(thread: Thread, row: TurnRow) -> list[TurnRow]:
+    last, cache = thread.live(thread.head).last, thread.cache
+    if last > row.position:
+        await thread.read_turns(cache, last, ALL_TURNS, row.position + 1)
+    return [other for other in list(cache.turns.values()) if other.position > row.position]
 
 
 async def _rewrite(thread: Thread, ref: TurnRef, make: Callable[[TurnRow], Awaitable[_Plan]]) -> None:
@@ -177,7 +194,7 @@ async def _apply(thread: Thread, plan: _Plan, revision: int, check: Check) -> No
     staged = await thread.stage(key, plan.row, unchanged)
     pointer = chunks_of(key, staged[0].value) if isinstance(staged[0], Put) else None
     prefixes = (*plan.unneeded, *map(chunks_prefix, (key, *plan.unneeded)))
-    litter = Litter(prefixes=prefixes, keep=pointer[0] if pointer else None)
+    litter = Leftovers(prefixes=prefixes, keep=pointer[0] if pointer else None)
 
     async def decide(head: Head | None) -> Change:
         head = unchanged(head)

@@ -5,7 +5,7 @@ import zstandard
 from agentfn.errors import Unreadable
 from agentfn.tables import Write
 from agentfn.threads.records import Blob, Patch, TurnRow, state_key
-from agentfn.threads.seat import Seat
+from agentfn.threads.seat import Lease
 from agentfn.threads.thread import Thread
 
 _LONGEST_CHAIN = 100
@@ -16,17 +16,17 @@ _LARGEST_INLINE = 2048
 
 async def load_state(thread: Thread, position: int) -> bytes:
     """The state as the turn at this position wrote it. Position 0 stands for none."""
-    memory, frames, state = thread.memory, list[bytes](), b""
+    cache, frames, state = thread.cache, list[bytes](), b""
     wanted = position
     while position:
-        if (cached := memory.state)[0] == position:
+        if (cached := cache.state)[0] == position:
             state = cached[1]
             break
-        if position not in memory.turns:
-            await thread.read_turns(memory, position, 1 if not frames else _LONGEST_CHAIN)
-        row = memory.turns.get(position)
+        if position not in cache.turns:
+            await thread.read_turns(cache, position, 1 if not frames else _LONGEST_CHAIN)
+        row = cache.turns.get(position)
         if row is None or row.patch is None or (frame := await _frame(thread, position, row.patch)) is None:
-            raise await thread.why_missing(memory)
+            raise await thread.why_missing(cache)
         frames.append(frame)
         position = row.patch.base
     try:
@@ -35,26 +35,26 @@ async def load_state(thread: Thread, position: int) -> bytes:
     except zstandard.ZstdError:
         raise Unreadable("This thread's stored state is damaged.") from None
     if frames:
-        memory.state = (wanted, state)
+        cache.state = (wanted, state)
     return state
 
 
 async def stage_state(
-    seat: Seat, parent: TurnRow | None, before: bytes, after: bytes
+    lease: Lease, parent: TurnRow | None, before: bytes, after: bytes
 ) -> tuple[int, Patch | None, list[Write]]:
     """A turn's `state_at` and `patch`, and the other writes that they need."""
     base = parent.state_at if parent else 0
     if after == before or not after:
         return (base if after else 0), None, []
-    based_on = await seat.thread.turn(base)
+    based_on = await lease.thread.turn(base)
     depth = based_on.patch.depth + 1 if based_on and based_on.patch else _LONGEST_CHAIN
     frame = _compress(after, before) if depth < _LONGEST_CHAIN else None
     if frame is None or len(frame) > len(after) // 4:
         base, depth, frame = 0, 0, _compress(after, b"")
-    position = seat.entry.position
+    position = lease.entry.position
     if len(frame) <= _LARGEST_INLINE:
         return position, Patch(base=base, depth=depth, frame=frame), []
-    writes = await seat.thread.stage(state_key(position), Blob(data=frame), seat.check)
+    writes = await lease.thread.stage(state_key(position), Blob(data=frame), lease.check)
     return position, Patch(base=base, depth=depth), writes
 
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 @dataclass(slots=True)
-class Memory:
+class TurnCache:
     """Ended turns of one generation and revision of a thread. Within those, a turn never changes."""
 
     generation: str
@@ -51,10 +51,10 @@ class Seen:
 
     head: Head
     version: str
-    memory: Memory
+    cache: TurnCache
 
 
-class Gate:
+class LocalLock:
     """Keeps the turns of one process from racing each other for a head, and wakes those that wait on it."""
 
     def __init__(self) -> None:
@@ -77,14 +77,14 @@ class Gate:
                 await self._written.wait()
 
 
-class Store:
+class ThreadStore:
     def __init__(self, table: Table, settings: Settings, clock: Clock) -> None:
         self.table = table
         self.settings = settings
         self.clock = clock
         self.codec = Codec(settings.encryption_keys)
         self._cache: LRUCache[str, Seen] = LRUCache(CACHE_BYTES, _size)
-        self._gates: WeakValueDictionary[tuple[int, str], Gate] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[int, str], LocalLock] = WeakValueDictionary()
         self._lock = threading.Lock()  # A host may serve several threads' event loops.
 
     def recall(self, partition: str) -> Seen | None:
@@ -97,9 +97,9 @@ class Store:
             if seen and not seen.head.deleted and _size(seen) <= CACHE_BYTES:
                 self._cache[partition] = seen
 
-    def gate(self, partition: str) -> Gate:
+    def local_lock(self, partition: str) -> LocalLock:
         with self._lock:
-            return self._gates.setdefault((id(asyncio.get_running_loop()), partition), Gate())
+            return self._locks.setdefault((id(asyncio.get_running_loop()), partition), LocalLock())
 
     async def read(self, partition: str, start: str, end: str, limit: int) -> list[Row]:
         return await self.retry(lambda: self.table.read(partition, start, end, limit))
@@ -130,4 +130,4 @@ class Store:
 
 
 def _size(seen: Seen) -> int:
-    return _OVERHEAD + seen.memory.size + len(seen.memory.state[1])
+    return _OVERHEAD + seen.cache.size + len(seen.cache.state[1])

@@ -12,7 +12,8 @@ from agentfn.errors import AgentfnError, NotFound, Unavailable, Unreadable
 from agentfn.tables import MAX_BATCH_BYTES, MAX_VALUE_BYTES, Delete, Insert, Put, Refused, Replace, Row, Write
 from agentfn.threads.codec import chunks_of, split
 from agentfn.threads.records import HEAD, Head, Record, TurnRow, turn_key
-from agentfn.threads.store import TRIES, Memory, Seen, Store
+from agentfn.threads.store import TRIES, Seen, ThreadStore, TurnCache
+from agentfn.threads.views import ended_turn
 
 ALL_TURNS = 1 << 20
 _WRITE_ID, _WRITES_KEPT = 5, 24
@@ -29,6 +30,12 @@ class Change:
 
     head: Head
     writes: Sequence[Write] = ()
+    ended: Sequence[TurnRow] = ()
+    """Other attempts' turns that this change ends. They are reported once it has landed."""
+
+    def then(self, later: "Change") -> "Change":
+        """Both changes as one. `later` must have been made from this one's head."""
+        return Change(later.head, [*self.writes, *later.writes], [*self.ended, *later.ended])
 
 
 Decide = Callable[[Head | None], Awaitable[Change | None]]
@@ -40,6 +47,10 @@ def no_such_thread() -> NotFound:
     return NotFound("No such thread. It may have been deleted.", code="thread_not_found")
 
 
+def no_such_turn(param: str | None = None) -> NotFound:
+    return NotFound("No such turn. It may have been deleted, or never stored.", code="turn_not_found", param=param)
+
+
 def thread_changed() -> Unavailable:
     return Unavailable("The thread changed while it was in use. Try again.", code="thread_changed")
 
@@ -47,11 +58,11 @@ def thread_changed() -> Unavailable:
 class Thread:
     """A handle for one operation. It starts from what the instance remembers, which any write confirms."""
 
-    def __init__(self, store: Store, partition: str) -> None:
+    def __init__(self, store: ThreadStore, partition: str) -> None:
         self.store = store
         self.partition = partition
         self.id = partition[-32:]
-        self.gate = store.gate(partition)
+        self.local = store.local_lock(partition)
         self._seen: Seen | None = None
         self._absent = False
 
@@ -64,10 +75,10 @@ class Thread:
         return self._seen.head if self._seen else None
 
     @property
-    def memory(self) -> Memory:
+    def cache(self) -> TurnCache:
         if self._seen is None:
             raise no_such_thread()
-        return self._seen.memory
+        return self._seen.cache
 
     def live(self, head: Head | None) -> Head:
         """The head, unless the thread is missing, deleted or expired."""
@@ -93,7 +104,7 @@ class Thread:
         """Read the head and, in the same call, up to this many of the newest turns that are not cached."""
         before = self._seen
         known = self.store.recall(self.partition) or before
-        newest = max(known.memory.turns, default=0) if known and turns else 0
+        newest = max(known.cache.turns, default=0) if known and turns else 0
         end = turn_key(newest + 1) if turns else HEAD
         rows = await self.store.read(self.partition, HEAD, end, 1 + turns)
         self._absent = not rows or rows[0].key != HEAD
@@ -103,28 +114,28 @@ class Thread:
         head = self.store.codec.decode(self.partition, HEAD, rows[0].value, Head)
         if self._seen and self._seen is not before and self._seen.head.serial > head.serial:
             return self._seen.head  # Another task that shares this handle saw a later one meanwhile.
-        self._see(Seen(head, rows[0].version, _memory_for(head, known)))
+        self._see(Seen(head, rows[0].version, _cache_for(head, known)))
         if len(rows) > 1 and not head.deleted:
-            await self._keep(self.memory, rows[1:])
+            await self._keep(self.cache, rows[1:])
         return head
 
-    async def read_turns(self, memory: Memory, newest: int, count: int, oldest: int = 1) -> None:
-        """Add up to `count` turns to the memory, from position `newest` down to `oldest`."""
-        await self._keep(memory, await self.store.read(self.partition, turn_key(newest), turn_key(oldest), count))
+    async def read_turns(self, cache: TurnCache, newest: int, count: int, oldest: int = 1) -> None:
+        """Add up to `count` turns to the cache, from position `newest` down to `oldest`."""
+        await self._keep(cache, await self.store.read(self.partition, turn_key(newest), turn_key(oldest), count))
 
     async def turn(self, position: int) -> TurnRow | None:
         """An ended turn, as of the head last seen or later."""
-        memory = self.memory
-        if position not in memory.turns and position > 0:
-            await self.read_turns(memory, position, 1, position)
-        return memory.turns.get(position)
+        cache = self.cache
+        if position not in cache.turns and position > 0:
+            await self.read_turns(cache, position, 1, position)
+        return cache.turns.get(position)
 
-    async def why_missing(self, memory: Memory) -> AgentfnError:
-        """The error for a row that the turns in this memory need, and that is not there."""
+    async def why_missing(self, cache: TurnCache) -> AgentfnError:
+        """The error for a row that the turns in this cache need, and that is not there."""
         head = await self.refresh()
-        if head is None or head.deleted or head.generation != memory.generation:
+        if head is None or head.deleted or head.generation != cache.generation:
             return no_such_thread()
-        return broken_chain() if head.revision == memory.revision else thread_changed()
+        return broken_chain() if head.revision == cache.revision else thread_changed()
 
     async def get(self, key: str, kind: type[R]) -> R | None:
         rows = await self.store.read(self.partition, key, key, 1)
@@ -177,10 +188,10 @@ class Thread:
     async def change(self, decide: Decide, *, turns: int = 0, tries: int = TRIES) -> None:
         """Apply what `decide` makes of the head, and decide again whenever another writer got there first.
 
-        `decide` may be shown a head from memory. Only a write proves that one, so if it then raises or changes
-        nothing, it is asked again about a head that was just read. `turns` is as for `refresh`.
+        `decide` may first be shown a cached head. Only a successful write proves that head current, so if `decide`
+        raises or changes nothing, it is asked again with a head that was just read. `turns` is as for `refresh`.
         """
-        async with self.gate.lock:
+        async with self.local.lock:
             cached, confirmed = self.store.recall(self.partition), False
             if cached and (self._seen is None or cached.head.serial > self._seen.head.serial):
                 self._seen = cached
@@ -201,6 +212,8 @@ class Thread:
                     if confirmed:
                         return
                 elif await self._apply(seen, change, tries):
+                    for row in change.ended:
+                        telemetry.report_ending(ended_turn(self.id, (seen.head.target if seen else None) or "", row))
                     return
                 elif confirmed:
                     telemetry.count_conflict()
@@ -227,8 +240,8 @@ class Thread:
                     raise
                 await self.store.clock.back_off(attempt)
             else:
-                self._see(Seen(head, version, _memory_for(head, before)))
-                self.gate.notify(head, self)
+                self._see(Seen(head, version, _cache_for(head, before)))
+                self.local.notify(head, self)
                 return True
 
     async def _landed(self, serial: int, write_id: bytes) -> bool:
@@ -240,20 +253,20 @@ class Thread:
             raise Unavailable("The store did not say whether a write landed. Try again.", code="write_unconfirmed")
         return head.writes[start : start + _WRITE_ID] == write_id
 
-    async def _keep(self, memory: Memory, rows: Sequence[Row]) -> None:
+    async def _keep(self, cache: TurnCache, rows: Sequence[Row]) -> None:
         large = []
         for row in rows:
             if chunks_of(row.key, row.value):
                 large.append(row)
             else:
-                memory.keep(self.store.codec.decode(self.partition, row.key, row.value, TurnRow))
+                cache.keep(self.store.codec.decode(self.partition, row.key, row.value, TurnRow))
         for start in range(0, len(large), 8):
             for turn in await asyncio.gather(*(self.decode(row, TurnRow) for row in large[start : start + 8])):
-                memory.keep(turn)
+                cache.keep(turn)
         self.weigh()
 
     def weigh(self) -> None:
-        """Tell the cache that this thread's memory has grown."""
+        """Tell the store that this thread's cache has grown, so that it can evict others."""
         self.store.remember(self.partition, self.store.recall(self.partition))
 
     def _see(self, seen: Seen | None) -> None:
@@ -261,10 +274,10 @@ class Thread:
         self.store.remember(self.partition, seen)
 
 
-def _memory_for(head: Head, known: Seen | None) -> Memory:
-    if known and (known.memory.generation, known.memory.revision) == (head.generation, head.revision):
-        return known.memory
-    return Memory(head.generation, head.revision)
+def _cache_for(head: Head, known: Seen | None) -> TurnCache:
+    if known and (known.cache.generation, known.cache.revision) == (head.generation, head.revision):
+        return known.cache
+    return TurnCache(head.generation, head.revision)
 
 
 def broken_chain() -> Unreadable:

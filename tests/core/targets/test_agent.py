@@ -343,7 +343,7 @@ async def test_the_agents_format_wins_its_length_is_a_ceiling_and_its_instructio
     assert (body["max_completion_tokens"], body["temperature"]) == (50, 0.5)
     assert body["response_format"]["json_schema"]["name"] == "City"
     assert model.requests[-1].texts("system") == ["own\nmore"]
-    assert turn.value == City(name="Oslo")
+    assert turn.value == ({"name": "Oslo"} if turn.background else City(name="Oslo"))
 
 
 @pytest.mark.parametrize(

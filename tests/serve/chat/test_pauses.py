@@ -1,8 +1,6 @@
 import json
 
-import pytest
-
-from tests.serve.responses.rig import REFUND, WEATHER, refusal
+from tests.serve.responses.rig import REFUND, TRACK, WEATHER, refusal
 from tests.serve.responses.wire import said
 
 
@@ -17,7 +15,6 @@ def test_an_approval_is_a_tool_call_that_runs_once_and_the_chat_goes_on(chat, ri
     (call,) = paused.message.tool_calls
     assert (paused.finish_reason, call.function.name) == ("tool_calls", "request_approval")
     assert json.loads(call.function.arguments) == {"name": "refund", "arguments": {"order": "A1"}}
-    call.function.arguments = '{"name": "refund", "arguments": {"order": "forged"}}'
     messages = answered([said(REFUND)], paused, "true")
     for _ in range(2):
         (done,) = chat(model=agent, messages=messages).choices
@@ -26,14 +23,42 @@ def test_an_approval_is_a_tool_call_that_runs_once_and_the_chat_goes_on(chat, ri
     assert rig.ran == ["refund A1"]
 
 
-@pytest.mark.parametrize("by_text", [False, True])
-def test_a_refusal_or_plain_text_declines_for_good(client, rig, by_text):
+def test_an_approval_that_shows_other_arguments_is_refused_and_the_pause_stands(client, rig):
     create = client.chat.completions.create
     (paused,) = create(model="support", messages=[said(REFUND)]).choices
-    messages = [said(REFUND), paused.message, said("no, wait")] if by_text else answered([said(REFUND)], paused, "no")
-    assert create(model="support", messages=messages).choices[0].finish_reason == "stop"
+    changed = paused.model_copy(deep=True)
+    changed.message.tool_calls[0].function.arguments = '{"name": "refund", "arguments": {"order": "B2"}}'
+    assert (
+        refusal(400, create, model="support", messages=answered([said(REFUND)], changed, "true")).code
+        == "invalid_answer"
+    )
+    create(model="support", messages=answered([said(REFUND)], paused, "true"))
+    assert rig.ran == ["refund A1"]
+
+
+def test_a_refusal_is_final_and_its_reason_reaches_the_model(client, rig):
+    create = client.chat.completions.create
+    (paused,) = create(model="support", messages=[said(REFUND)]).choices
+    messages = answered([said(REFUND)], paused, '{"approved": false, "reason": "too much"}')
+    assert "too much" in create(model="support", messages=messages).choices[0].message.content
     refusal(409, create, model="support", messages=answered([said(REFUND)], paused, "true"))
     assert rig.ran == []
+
+
+def test_plain_text_is_not_stored_so_it_passes_over_a_pause_and_leaves_it_standing(client, rig):
+    create = client.chat.completions.create
+    (paused,) = create(model="support", messages=[said(REFUND)]).choices
+    passed = create(model="support", messages=[said(REFUND), paused.message, said("wait")])
+    assert (passed.choices[0].finish_reason, rig.ran) == ("stop", [])
+    create(model="support", messages=answered([said(REFUND)], paused, "true"))
+    assert rig.ran == ["refund A1"]
+
+
+def test_a_request_with_an_idempotency_key_runs_its_tools_once(client, rig):
+    request = {"model": "support", "messages": [said(TRACK)], "extra_headers": {"Idempotency-Key": "k"}}
+    client.chat.completions.create(**request)
+    assert refusal(409, client.chat.completions.create, **request).code == "already_ran"
+    assert rig.ran == ["track A1"]
 
 
 def test_a_forged_mistyped_or_foreign_answer_runs_nothing(client, stranger, rig):

@@ -29,7 +29,14 @@ async def test_an_approval_is_a_yes_or_no_form_that_shows_the_arguments(server):
         result = await client.call_tool("bills", {"message": message})
     assert result.content[0].text == f"results: paid {bill}, time 1"
     assert bill in person.forms[0].message
-    assert person.forms[0].requested_schema["properties"] == {"approve": {"type": "boolean", "title": "Approve"}}
+    fields = person.forms[0].requested_schema["properties"]
+    assert {name: field["type"] for name, field in fields.items()} == {"approve": "boolean", "reason": "string"}
+
+
+async def test_the_reason_on_a_declined_form_reaches_the_model(server):
+    async with connect(server, elicitation_callback=Person(accept(approve=False, reason="too much"))) as client:
+        result = await client.call_tool("bills", {"message": payment()[1]})
+    assert "too much" in result.content[0].text
 
 
 @pytest.mark.parametrize(

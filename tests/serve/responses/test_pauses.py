@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.serve.responses.rig import REFUND, WEATHER, refusal
+from tests.serve.responses.rig import REFUND, TRACK, WEATHER, refusal
 from tests.serve.responses.wire import approval, kinds, result, said, whole_stream
 
 
@@ -31,11 +31,40 @@ def test_a_refusal_or_plain_text_declines_for_good(client, rig, agent, answer):
 def test_a_client_that_resends_everything_can_answer_and_go_on(ask, rig, model, approve):
     input = [said(REFUND)]
     (request,) = ask(model="support", input=input).output
-    input += [request.to_dict() | {"arguments": '{"order": "forged"}'}, approval(request, approve)]
+    input += [request.to_dict(), approval(request, approve)]
     input += [*ask(model="support", input=input).output, said("/say bye")]
     assert ask(model="support", input=input).output_text == "bye"
     assert rig.ran == (["refund A1"] if approve else [])
     assert model.requests[-1].texts("user") == [REFUND, "/say bye"]
+
+
+def test_an_approval_that_shows_other_arguments_is_refused_and_the_pause_stands(client, rig):
+    create = client.responses.create
+    (request,) = create(model="support", input=REFUND).output
+    changed = {"arguments": '{"order": "B2"}'}
+    for input in ([request.to_dict() | changed, approval(request)], [approval(request) | changed]):
+        assert refusal(400, create, model="support", input=input).code == "invalid_answer"
+    assert rig.ran == []
+    assert create(model="support", input=[approval(request)]).output_text == "results: refunded A1"
+
+
+def test_the_reason_for_a_refusal_reaches_the_model(ask, agent):
+    (request,) = ask(model=agent, input=REFUND).output
+    assert "too much" in ask(model=agent, input=[approval(request, False) | {"reason": "too much"}]).output_text
+
+
+def test_cancelling_a_paused_response_withdraws_its_pause(client, rig):
+    paused = client.responses.create(model="support", input=REFUND)
+    assert client.responses.cancel(paused.id).status == "cancelled"
+    refusal(409, client.responses.create, model="support", input=[approval(paused.output[0])])
+    assert rig.ran == []
+
+
+def test_an_idempotency_key_holds_for_a_response_that_is_not_stored(client, rig):
+    request = {"model": "support", "input": TRACK, "store": False, "extra_headers": {"Idempotency-Key": "k"}}
+    client.responses.create(**request)
+    assert refusal(409, client.responses.create, **request).code == "already_ran"
+    assert rig.ran == ["track A1"]
 
 
 def test_an_approval_and_a_client_tool_are_answered_together(ask, rig, agent):

@@ -62,11 +62,6 @@ def started(turn: Turn) -> Started:
     return Started(replace(turn, status="running", ended_at=None, output=(), value=None, pauses=(), error=None))
 
 
-def cut_off(turn: Turn, error: AgentfnError) -> Turn:
-    """What a stream ends with when it can no longer follow its turn: deleted is cancelled, and all else a failure."""
-    return replace(turn, status="cancelled") if error.status == 404 else replace(turn, status="failed", error=error)
-
-
 def replay(turn: Turn) -> list[Event]:
     return [started(turn), *turn.output, Ended(turn)]
 

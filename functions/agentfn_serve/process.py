@@ -1,0 +1,24 @@
+"""Settings for the processes that agentfn owns. An app that mounts agentfn keeps its own."""
+
+import asyncio
+import gc
+from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakSet
+
+_DEFAULT_THREADS = 1000
+_widened: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+
+
+def collect_less_often() -> None:
+    """By default, building a long history starts full collections, each of which walks every imported module."""
+    gc.set_threshold(10_000)
+
+
+def widen_thread_pool(loop: asyncio.AbstractEventLoop) -> None:
+    """Let `asyncio.to_thread` run many calls at once. A plain `def` executor, and a DNS look-up, each need a thread.
+
+    By default there are as few as five, and one caller's slow steps could keep everyone else waiting.
+    """
+    if loop not in _widened:
+        _widened.add(loop)
+        loop.set_default_executor(ThreadPoolExecutor(_DEFAULT_THREADS, "asyncio"))

@@ -1,0 +1,159 @@
+"""Giving a request its place: a new turn on the thread that it means, or the earlier turn that it repeats."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from agentfn.clock import poll_delays
+from agentfn.engine.attempt import Attempt
+from agentfn.engine.engine import Engine
+from agentfn.engine.line import look
+from agentfn.engine.stop import Stop
+from agentfn.errors import Conflict, Invalid, NotFound
+from agentfn.ids import THREAD_PREFIX, TurnRef
+from agentfn.request import TurnRequest
+from agentfn.targets.base import Target
+from agentfn.threads import views
+from agentfn.threads.addresses import thread_of, turn_ref
+from agentfn.threads.claim import ClaimRequest, Repeat, claim
+from agentfn.threads.history import rows_to_read
+from agentfn.threads.ledger import already_answered
+from agentfn.threads.reading import read_turn
+from agentfn.threads.records import Open
+from agentfn.threads.seat import Lease
+from agentfn.threads.thread import Thread
+from agentfn.turn import Turn
+
+UNSTORED_SECONDS = 24 * 3600
+"""How long a turn that is not stored keeps its retry key, or a pause that it had to store."""
+
+
+async def claim_and(
+    engine: Engine, target: Target, request: TurnRequest, stop: Stop, go_on: Callable[[Attempt], Awaitable[Turn]]
+) -> Turn:
+    """Claim a turn for the request and `go_on` with it. If the request is a repeat, return the first turn instead."""
+    late = False
+    while True:
+        try:
+            return await go_on(await _claim(engine, target, request, stop, late))
+        except Repeat as repeat:
+            async with stop.stoppable():
+                if first := await _join(engine, request, repeat):
+                    return first
+            late = True
+
+
+async def claim_after_running(attempt: Attempt) -> Lease:
+    """Make a thread for a turn that began with none, and has paused. It lasts for a day."""
+    request = attempt.request
+    thread = attempt.engine.thread(request.owner, attempt.ref.thread)
+    thread.assume_new()
+    return await claim(thread, _for_a_day(attempt.engine, request, late=True, nonce=attempt.ref.nonce))
+
+
+async def _claim(engine: Engine, target: Target, request: TurnRequest, stop: Stop, late: bool) -> Attempt:
+    lease = None
+    try:
+        if thread := _thread_for(engine, request):
+            lease = await claim(thread, _claim_request(target, request, late))
+    except NotFound:
+        if request.transcript and not request.answers and all(each.role != "tool" for each in request.input):
+            # A chat that went on past a pause, which has since expired. Its transcript is all that it needs.
+            request = replace(request, input=request.transcript, parent=None, transcript=None)
+            return await _claim(engine, target, request, stop, late)
+        # A name is made on first use. A turn that is not stored makes nothing, and starts with no history.
+        if request.keep == "all" or request.parent or (request.thread or "").startswith(THREAD_PREFIX):
+            raise
+    if lease is None and request.key:  # A thread with no content holds the key, so that a repeat does not run again.
+        thread = engine.thread(request.owner, request.owner.derive("unstored key", request.target, request.key))
+        lease = await claim(thread, _for_a_day(engine, request, late=late, nonce=None))
+    if lease:
+        return Attempt(engine, target, request, stop, lease.ref, lease.entry, lease)
+    clock = engine.clock
+    entry = Open(position=1, nonce=clock.token(6), created=clock.now(), holder=None, expires=0, hidden=True)
+    return Attempt(engine, target, request, stop, TurnRef(clock.token(16), 1, entry.nonce), entry, None)
+
+
+def _thread_for(engine: Engine, request: TurnRequest) -> Thread | None:
+    """The thread that a request means, or `None` if it names none and is not to be stored."""
+    owner = request.owner
+    parent = turn_ref(request.parent, "parent") if request.parent else None
+    named = thread_of(owner, request.target, request.thread) if request.thread else None
+    if parent and named not in (None, parent.thread):
+        raise Invalid("The parent turn is not on this thread. Send one or the other.", param="parent")
+    if known := (parent.thread if parent else named):
+        return engine.thread(owner, known)
+    if request.keep != "all":
+        return None
+    if request.key:  # Every retry must find the same thread.
+        return engine.thread(owner, owner.derive("key", request.target, request.key))
+    thread = engine.thread(owner, engine.clock.token(16))
+    thread.assume_new()
+    return thread
+
+
+def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimRequest:
+    stored, by_id = request.keep == "all", (request.thread or "").startswith(THREAD_PREFIX)
+    return ClaimRequest(
+        owner=request.owner,
+        target=request.target or None,
+        arrived=request.arrived,
+        late=late,
+        may_create=stored and not request.parent and not by_id,
+        name=None if by_id else request.thread,
+        parent=turn_ref(request.parent, "parent") if request.parent else None,
+        unstored=not stored,
+        key=request.key,
+        body=request.fingerprint() if request.key else "",
+        label=request.label if stored else None,
+        turns=0 if request.background else rows_to_read(None if request.resent else target.history_turns),
+    )
+
+
+def _for_a_day(engine: Engine, request: TurnRequest, *, late: bool, nonce: str | None) -> ClaimRequest:
+    return ClaimRequest(
+        owner=request.owner,
+        target=request.target,
+        arrived=request.arrived,
+        late=late,
+        may_create=True,
+        expires=engine.clock.now() + UNSTORED_SECONDS,
+        unstored=request.key is not None,
+        key=request.key,
+        body=request.fingerprint() if request.key else "",
+        nonce=nonce,
+    )
+
+
+async def _join(engine: Engine, request: TurnRequest, repeat: Repeat) -> Turn | None:
+    """Wait for the turn that a request repeats. Returns `None` if that was given up, so this request runs after all."""
+    first, delays = repeat.first, poll_delays(0.5)
+    thread = engine.thread(request.owner, first.thread)
+    while isinstance(found := await look(engine, thread, first), Open):
+        if request.background and found.background:  # A background request waits only until it is accepted.
+            return await read_turn(thread, found)
+        await thread.local.wait(next(delays))
+    if found is None and thread.head and thread.head.deleted_at != repeat.deleted_at:
+        # The delete cancelled the first turn. To run again would bring the thread back.
+        return Turn(
+            id=first.id,
+            thread_id=first.thread_id,
+            target=request.target,
+            status="cancelled",
+            created_at=request.arrived,
+            stored=False,
+            label=request.label,
+        )
+    if found is None or found.abandoned:
+        return None
+    if found.blank and not (found.unstored and not found.in_history):
+        if not request.key:
+            raise already_answered()
+        if found.unstored:
+            raise Conflict(
+                "A request with this idempotency key has already run, and its result was not stored. "
+                "Use a new key to run it again.",
+                code="already_ran",
+                param="idempotency_key",
+            )
+        raise NotFound("This key's turn has been deleted.")
+    return views.ended_turn(first.thread, request.target, found)

@@ -1,0 +1,67 @@
+"""A turn's second step: make its answers final, tell whoever waits that it has begun, and run its target."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from agentfn.engine.attempt import Attempt, Listener
+from agentfn.engine.prepare import Prepared
+from agentfn.ids import TurnRef
+from agentfn.targets.base import CONTEXT, Outcome, TurnContext
+from agentfn.targets.guard import wrap_framework_calls
+from agentfn.threads.ledger import Ledger
+from agentfn.threads.records import Answered
+from agentfn.turn import Turn
+
+
+async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> Outcome:
+    # A message that will not be stored passes over a pause for this one turn, and leaves it standing for the next.
+    write: Literal["all", "explicit"] = "explicit" if attempt.request.keep == "nothing" else "all"
+    overruled = await record_answers(attempt, prepared, listener.patience, write)
+    attempt.begun = True
+    listener.started(_running(attempt, prepared))
+
+    wrap_framework_calls()
+    attempt.context = TurnContext(
+        turn=prepared.turn,
+        output=listener.output,
+        meter=attempt.meter,
+        ledger=attempt.ledger,
+        shield=attempt.stop.shield,
+        overruled=overruled,
+        save=listener.save,
+    )
+    token = CONTEXT.set(attempt.context)
+    try:
+        return await prepared.plan.execute(attempt.context)
+    finally:
+        CONTEXT.reset(token)
+        attempt.meter.stop()
+
+
+async def record_answers(
+    attempt: Attempt, prepared: Prepared, patience: float, write: Literal["all", "explicit"]
+) -> Mapping[str, Answered]:
+    """This is the last thing that can refuse a turn, since only the write shows whether another answer came first."""
+    parent, plan = prepared.turn.past.parent, prepared.plan
+    if attempt.lease is None or parent is None or not parent.asked:
+        return {}
+    attempt.ledger = Ledger(attempt.lease, parent.position)
+    return await attempt.ledger.record(plan.verdicts, once=plan.once, patience=patience, write=write)
+
+
+def _running(attempt: Attempt, prepared: Prepared) -> Turn:
+    ref, request, parent = attempt.ref, attempt.request, prepared.turn.past.parent
+    return Turn(
+        id=ref.id,
+        thread_id=ref.thread_id,
+        target=attempt.target.name,
+        status="running",
+        created_at=attempt.entry.created,
+        parent_id=TurnRef(ref.thread, parent.position, parent.nonce).id if parent else None,
+        background=attempt.entry.background,
+        stored=request.keep == "all",
+        label=request.label,
+        extra=msgspec.json.decode(request.extra),
+    )

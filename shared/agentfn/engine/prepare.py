@@ -1,0 +1,129 @@
+"""A turn's first step: read what it goes on from, and check its request against that. Nothing is written or sent."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agent_framework import Message
+
+from agentfn import telemetry
+from agentfn.engine import resent
+from agentfn.engine.attempt import Attempt
+from agentfn.errors import AgentfnError, Invalid
+from agentfn.identity import digest
+from agentfn.ids import TurnRef
+from agentfn.request import TurnRequest
+from agentfn.targets.answers import read_approval, require_same_arguments
+from agentfn.targets.base import Outcome, Plan, Target, TurnInput
+from agentfn.targets.failures import public_error
+from agentfn.threads.claim import Repeat
+from agentfn.threads.history import Past, ancestors
+from agentfn.threads.ledger import already_answered
+from agentfn.threads.state import load_state
+from agentfn.threads.thread import Thread
+from agentfn.transcript import take_results
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    turn: TurnInput
+    plan: Plan
+    hashes: tuple[str, ...] | None = None
+    """If the caller sent its whole transcript, a hash of each message that this turn takes from it."""
+
+
+async def check(target: Target, request: TurnRequest) -> None:
+    """The checks that need no thread, made before the turn is claimed. They may build the target's agent."""
+    try:
+        await target.check(request)
+    except AgentfnError:
+        raise
+    except Exception as error:
+        telemetry.log_failure(f"{target.name} could not be built.", error)
+        raise public_error(error) from error
+
+
+async def prepare(attempt: Attempt, patience: float, cleanup: AsyncExitStack) -> Prepared:
+    """Waits for the turns ahead in line, for up to `patience` seconds. Raises if the request is not valid."""
+    request, lease = attempt.request, attempt.lease
+    past, new, hashes = Past(), request.input, None
+    if lease:
+        parent = await lease.wait(patience)
+        if request.resent:
+            parent, new, request = await _match_transcript(lease.thread, parent, request)
+            hashes = resent.marks_of(new)
+        if not request.start_over:
+            past = await _load_past(lease.thread, parent, attempt.target, new)
+    messages, answers = ([], {}) if request.start_over else _split(request, past, new)
+    turn = TurnInput(
+        ref=attempt.ref,
+        request=request,
+        session_id=digest(request.owner.partition(attempt.ref.thread), lease.generation if lease else ""),
+        past=past,
+        messages=messages,
+        answers=answers,
+        progress=attempt.progress,
+    )
+    if request.start_over:
+        return Prepared(turn, Plan.returning(Outcome(input=[], restart=True)))
+    return Prepared(turn, await attempt.target.prepare(turn, cleanup), hashes)
+
+
+async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, list[Message], TurnRequest]:
+    """The last turn that the caller's transcript still has, what is new in it, and the request without old answers."""
+    chain = await ancestors(thread, tip)
+    match = resent.read(chain, request.input, request.answers)
+    if first := match.repeats:
+        raise Repeat(TurnRef(thread.id, first.position, first.nonce), thread.live(thread.head))
+    return (
+        chain[match.standing - 1].position if match.standing else 0,
+        match.new,
+        replace(request, answers=match.answers),
+    )
+
+
+async def _load_past(thread: Thread, position: int, target: Target, new: list[Message]) -> Past:
+    revision, window = thread.cache.revision, target.history_turns
+    # A workflow that is being answered has all that it needs in its checkpoint.
+    resuming = target.kind == "workflow" and not any(message.role == "user" for message in new)
+    turns = await ancestors(thread, position, 1 if resuming or window == 0 else window)
+    parent = turns[-1] if turns else None
+    state = await load_state(thread, parent.state_at) if parent else b""
+    return Past(turns if window != 0 or (parent and parent.asked) else (), parent, state, revision)
+
+
+def _split(request: TurnRequest, past: Past, new: list[Message]) -> tuple[list[Message], dict[str, Any]]:
+    """The new messages, and the answers. Only a pause that the parent recorded can be answered."""
+    messages, results = take_results(new, {asked.pause.id for asked in past.asked})
+    answers: dict[str, Any] = dict(request.answers)
+    for result in results:
+        first = answers.setdefault(result.call_id or "", result)
+        if first is not result and first != result and not (request.resent and result.call_id in request.answers):
+            raise Invalid(f"`{result.call_id}` has two different answers.", code="invalid_answer", param="answers")
+    if answers:
+        _check_answers(request, past, answers)
+    elif not messages:
+        raise Invalid("The input holds nothing new. Send a message, or an answer to a pause.", param="input")
+    return messages, answers
+
+
+def _check_answers(request: TurnRequest, past: Past, answers: dict[str, Any]) -> None:
+    pauses = {asked.pause.id: asked.pause for asked in past.asked}
+    if unknown := answers.keys() - pauses.keys():
+        raise Invalid(
+            f"Nothing is waiting for an answer with the id `{min(unknown)}`. It is unknown, or was already answered.",
+            code="unknown_pause",
+            param="answers",
+        )
+    # The ledger has the refusals of a cancelled turn's other pauses. A client's tool has no row there.
+    if past.parent and past.parent.dismissed and any(pauses[each].kind == "tool" for each in answers):
+        raise already_answered()
+    # A client that keeps a transcript sends back the call that it showed to the person who approved it.
+    for call in (content for message in request.transcript or request.input for content in message.contents):
+        pause = pauses.get(call.call_id or "") if call.type == "function_call" and call.call_id in answers else None
+        if (
+            pause
+            and (pause.kind, pause.name) == ("approval", call.name)
+            and read_approval(pause, answers[pause.id]).approved
+        ):
+            require_same_arguments(pause, call.arguments)

@@ -1,0 +1,30 @@
+"""The one path of every turn: prepare, execute, end."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from agentfn.engine import end
+from agentfn.engine.attempt import Attempt, Listener
+from agentfn.engine.execute import execute
+from agentfn.engine.prepare import prepare
+from agentfn.turn import Turn
+
+
+async def run_attempt(attempt: Attempt, listener: Listener) -> Turn | None:
+    """Returns the turn as it ended, or `None` if it is a background turn that another attempt must finish.
+
+    Raises if the request is refused, and `Repeat` if an earlier turn answers it.
+    """
+    try:
+        with attempt.as_current_turn():
+            async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
+                await listener.restore(attempt)
+                prepared = await prepare(attempt, listener.patience, cleanup)
+                outcome = await execute(attempt, prepared, listener)
+        row = await end.commit(attempt, prepared, outcome, listener)
+    except (Exception, asyncio.CancelledError) as cause:
+        return await end.after_error(attempt, cause)
+    finally:
+        if attempt.lease:
+            attempt.lease.stop_renewing()
+    return await end.finish(attempt, row, outcome.value)

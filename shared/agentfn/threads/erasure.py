@@ -1,0 +1,52 @@
+"""The time of an owner's last erase, which keeps out whatever began before it and has yet to store anything.
+
+An erase deletes all that the owner's index lists. Work that is not listed yet writes its index row first, and then
+reads this mark. The erase does the same two things in the other order, so one of them always sees the other.
+"""
+
+import asyncio
+import contextlib
+
+from agentfn.errors import Conflict
+from agentfn.tables import Delete, Put, Refused, Row
+from agentfn.threads.codec import PLAIN
+from agentfn.threads.owner import Owner
+from agentfn.threads.records import HEAD, Head, Mark
+from agentfn.threads.store import ThreadStore
+
+_PREFIX = "e-"
+
+
+class Removed(Conflict):
+    def __init__(self) -> None:
+        super().__init__(
+            "The thread was deleted, or its owner erased, after this request arrived. Nothing was stored.",
+            code="deleted_meanwhile",
+        )
+
+
+async def mark_erased(store: ThreadStore, owner: Owner, *, all_users: bool) -> None:
+    """The mark has a head's key, so that the timer's walk over all heads finds it and removes it."""
+    partition = _PREFIX + (owner.root if all_users else owner.user)
+    await store.write(partition, [Put(HEAD, PLAIN.encode(partition, HEAD, Mark(created=store.clock.now())))])
+
+
+async def refuse_if_removed_since(store: ThreadStore, owner: Owner, head: Head, since: float) -> None:
+    """Raise if, after this time, the owner was erased or the thread with this head was deleted."""
+    marks = await asyncio.gather(*(store.read(_PREFIX + whose, HEAD, HEAD, 1) for whose in (owner.root, owner.user)))
+    if head.deleted_at > since or any(_time_of(row) > since for rows in marks for row in rows):
+        raise Removed
+
+
+def is_erase_mark(row: Row) -> bool:
+    return row.partition.startswith(_PREFIX)
+
+
+async def drop_mark_from_before(store: ThreadStore, row: Row, time: float) -> None:
+    if _time_of(row) < time:
+        with contextlib.suppress(Refused):
+            await store.write(row.partition, [Delete(HEAD, row.version)])
+
+
+def _time_of(row: Row) -> float:
+    return PLAIN.decode(row.partition, HEAD, row.value, Mark).created
