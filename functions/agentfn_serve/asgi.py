@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agentfn import AgentfnError, Host, NotFound, SetupError, not_set_up, telemetry
 from agentfn_serve import monitoring
 from agentfn_serve.auth import Authenticator, cors
-from agentfn_serve.protocols import PROTOCOLS, add_couriers, protocol_at
+from agentfn_serve.protocols import PROTOCOLS, install, protocol_at
 from agentfn_serve.web import Service, plain_error
 from agentfn_serve.web.connection import Connection
 
@@ -28,15 +28,11 @@ def asgi_app(host: Host, *, platform: Literal["azure", "aws"] | None = None) -> 
 
     It refuses to start with no authentication and, on a cloud platform, on SQLite.
     """
-    on_cloud = platform == "aws" or host.settings.platform is not None
-    authenticator = Authenticator(host.settings, host.authenticate)
-    if on_cloud and host.settings.store.kind == "sqlite" and not host.has_own_store:
-        raise SetupError("SQLite does not outlive an instance here. Set AGENTFN_STORE to azure:NAME or dynamodb:NAME.")
-    return build_app(host, authenticator)
+    return build_app(host, Authenticator(host.settings, host.authenticate), on_cloud=platform == "aws")
 
 
-def build_app(host: Host, authenticator: Authenticator) -> ASGIApp:
-    add_couriers(host)
+def build_app(host: Host, authenticator: Authenticator, *, on_cloud: bool = False) -> ASGIApp:
+    install(host, on_cloud=on_cloud)
     monitoring.start(host.settings)
     return cors(_App(host, authenticator), host.settings)
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from agentfn import Courier, Host
+from agentfn_serve import telegram_settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +17,8 @@ class Protocol:
     paths: tuple[str, ...]
     library: str | None = None
     """What it imports from the extra that has its name."""
+    aliases: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
 
     @property
     def installed(self) -> bool:
@@ -24,11 +27,11 @@ class Protocol:
 
 PROTOCOLS = {
     "responses": Protocol(("/v1/responses", "/v1/conversations", "/v1/models")),
-    "chat": Protocol(("/v1/chat/completions",)),
+    "chat": Protocol(("/v1/chat/completions",), aliases=("chat completions",)),
     "a2a": Protocol(("/a2a",), "a2a"),
     "mcp": Protocol(("/mcp", "/.well-known/oauth-protected-resource"), "mcp_types"),
     "agui": Protocol(("/agui",)),
-    "telegram": Protocol(("/telegram",)),
+    "telegram": Protocol(("/telegram",), settings=telegram_settings.NAMES),
     "own": Protocol(("/",)),
 }
 
@@ -41,12 +44,16 @@ def protocol_at(path: str) -> str:
     return "own"
 
 
-def add_couriers(host: Host) -> None:
-    """Every process that may run a background turn must be able to deliver its result."""
+def install(host: Host, *, on_cloud: bool = False) -> None:
+    """Declare the protocols to a host, and check its set-up. Every process that serves or works calls this first."""
 
     def telegram() -> Courier:
         courier: Courier = import_module("agentfn_serve.telegram").courier(host)
         return courier
 
-    if host.settings.telegram_token:
+    for name, protocol in PROTOCOLS.items():
+        if name != "own":
+            host.add_protocol(name, aliases=protocol.aliases, settings=protocol.settings)
+    host.check(on_cloud=on_cloud)
+    if telegram_settings.TelegramSettings.of(host.settings).token:
         host.add_courier("telegram", telegram)

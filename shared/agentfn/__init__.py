@@ -1,6 +1,6 @@
 """Runs Microsoft Agent Framework agents and workflows in turns, on durable threads."""
 
-from agentfn import limits, telemetry
+from agentfn import limits, setting_types, telemetry
 from agentfn.blocking import call_app
 from agentfn.clock import Clock, poll_delays
 from agentfn.context import CurrentTurn, current_turn
@@ -23,15 +23,17 @@ from agentfn.errors import (
     Unreadable,
     not_set_up,
 )
-from agentfn.host import Host
+from agentfn.host import Authenticate, Host
 from agentfn.identity import Caller, digest
 from agentfn.ids import item_id, locate_item, paused_turn
 from agentfn.messages import as_json, data_bytes, json_or_text
 from agentfn.models import model_client, uses_demo_model
 from agentfn.queues import Queue
+from agentfn.registry import TargetInfo
 from agentfn.request import ClientTool, Reply, TurnArguments
-from agentfn.settings import Settings, is_loopback
-from agentfn.space import Space, TargetInfo
+from agentfn.setting_types import is_loopback
+from agentfn.settings import Settings
+from agentfn.space import Space
 from agentfn.tables import Table
 from agentfn.turn import (
     Ended,
@@ -53,6 +55,7 @@ from agentfn.turn import (
 
 __all__ = [
     "AgentfnError",
+    "Authenticate",
     "Busy",
     "Caller",
     "ClientTool",
@@ -109,6 +112,7 @@ __all__ = [
     "not_set_up",
     "paused_turn",
     "poll_delays",
+    "setting_types",
     "telemetry",
     "uses_demo_model",
 ]

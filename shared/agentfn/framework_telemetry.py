@@ -2,9 +2,12 @@
 
 import functools
 import logging
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import agent_framework
 from agent_framework.observability import OBSERVABILITY_SETTINGS, OTEL_ATTR_MAP
 
 _FRAMEWORK = logging.getLogger("agent_framework")
@@ -43,17 +46,41 @@ def _screen_attribute(option: str, private: Callable[[], bool]) -> None:
 
 
 def _screen_logs(private: Callable[[], bool]) -> None:
-    # A logger's filter does not see its children's records, and the handlers are the platform's.
-    make = logging.getLogRecordFactory()
-
-    def screened(*arguments: Any, **keywords: Any) -> logging.LogRecord:
-        record = make(*arguments, **keywords)
-        # `logging.makeLogRecord` makes one with no name or level.
-        if (record.name or "").startswith("agent_framework") and record.levelno >= logging.WARNING and private():
+    def screen(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING and not hasattr(record, "agentfn_screened") and private():
+            record.agentfn_screened = True
             _withhold(record)
-        return record
+        return True
 
-    logging.setLogRecordFactory(screened)
+    # Filters run before a logger's own handlers, but only for its own records. A handler on the package's logger also
+    # sees the records of loggers that are made later, before the platform's handlers do.
+    for name, logger in list(logging.root.manager.loggerDict.items()):
+        if name.startswith("agent_framework") and isinstance(logger, logging.Logger):
+            logger.addFilter(screen)
+    for package in _installed_packages():
+        logging.getLogger(package).addHandler(_Screen(screen))
+
+
+def _installed_packages() -> set[str]:
+    """Each provider's package has a logger of its own name. They are installed beside the framework's."""
+    beside = os.listdir(os.path.dirname(agent_framework.__path__[0]))
+    return {name for name in (*beside, *sys.modules) if name.startswith("agent_framework") and name.isidentifier()}
+
+
+class _Screen(logging.Handler):
+    """A handler that writes nothing. Its filter edits each record on the way to the handlers above it."""
+
+    def __init__(self, screen: Callable[[logging.LogRecord], bool]) -> None:
+        super().__init__(logging.WARNING)
+        self.addFilter(screen)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Python prints a warning that no handler takes. This one must not count as having taken it.
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger and all(isinstance(handler, _Screen) for handler in logger.handlers):
+            logger = logger.parent if logger.propagate else None
+        if logger is None and logging.lastResort:
+            logging.lastResort.handle(record)
 
 
 def _withhold(record: logging.LogRecord) -> None:

@@ -1,11 +1,10 @@
-"""The registry of targets, and the way in to the engine."""
+"""The object that an app makes. It holds no logic: it joins the registry, the engine and the stores."""
 
-import inspect
-import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, MutableMapping
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
+from agentfn.access import Access
 from agentfn.clock import Clock
 from agentfn.engine.engine import Courier, Engine
 from agentfn.engine.follow import follow
@@ -14,14 +13,16 @@ from agentfn.engine.stream import TurnStream
 from agentfn.errors import Forbidden, SetupError
 from agentfn.identity import Caller
 from agentfn.queues import Queue, open_queue
+from agentfn.registry import Registry, TargetArguments, TargetInfo, describe
 from agentfn.request import Input, TurnArguments, TurnRequest, make_request
-from agentfn.settings import Settings
-from agentfn.space import Space, TargetInfo, describe, find_target
+from agentfn.setting_types import refuse_unknown_names
+from agentfn.settings import NAMES, Settings
+from agentfn.space import Space
 from agentfn.tables import Table, open_table
+from agentfn.targets import framework
 from agentfn.targets.agent import AgentTarget
 from agentfn.targets.agent_source import AgentFactory, AgentSource
 from agentfn.targets.base import Target
-from agentfn.targets.options import OptionsPolicy
 from agentfn.threads.addresses import turn_ref
 from agentfn.threads.owner import Owner
 from agentfn.turn import Event, Turn
@@ -29,28 +30,10 @@ from agentfn.turn import Event, Turn
 if TYPE_CHECKING:
     from agent_framework import SessionStore, SupportsAgentRun
 
-    from agentfn.engine.rekey import Rekeyed
+    from agentfn.admin.rekey import Rekeyed
     from agentfn.targets.workflow import WorkflowFactory
 
-PROTOCOLS = ("responses", "chat", "a2a", "mcp", "agui", "telegram")
 Authenticate = Callable[[MutableMapping[str, Any]], Caller | Awaitable[Caller | None] | None]
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-
-
-class TargetArguments(TypedDict, total=False):
-    """What `add_agent` and `add_workflow` both take."""
-
-    description: str
-    protocols: Collection[str] | None
-    """Default: all that are installed."""
-    authorize: Callable[[Caller], bool | Awaitable[bool]] | None
-    """Checked on every use of the target or its threads, and on listings."""
-    options: OptionsPolicy
-    """The names of the model options that callers may set, or a function that rewrites them."""
-    history_turns: int | None
-    """How many earlier turns the model sees. Default: all."""
-    store: bool
-    """`False` keeps nothing."""
 
 
 class Host:
@@ -70,11 +53,16 @@ class Host:
         settings: Settings | None = None,
         clock: Clock | None = None,
     ) -> None:
+        if not framework.is_tested():
+            from agentfn.targets.compatibility import require_compatible
+
+            require_compatible()
         self.settings = settings = settings or Settings.load()
         self.authenticate = authenticate
         self.has_own_store = store is not None
+        self._setting_names = dict.fromkeys(NAMES)
         self._isolate = isolate
-        self._targets: dict[str, Target] = {}
+        self._targets = Registry()
         self._engine = Engine(
             settings,
             clock or Clock(),
@@ -92,10 +80,9 @@ class Host:
         **arguments: Unpack[TargetArguments],
     ) -> None:
         """Serve an agent, or what a factory returns on first use. With `per_turn`, each turn gets a new one."""
-        self._check(name, arguments)
         arguments.setdefault("description", getattr(agent, "description", None) or "")
         source = AgentSource(name, agent, per_turn=per_turn)
-        self._targets[name.casefold()] = AgentTarget(name=name, source=source, **arguments)
+        self._targets.add(AgentTarget(name=name, source=source, **arguments))
 
     def add_workflow(
         self,
@@ -109,9 +96,19 @@ class Host:
         from agentfn.targets.checkpoints import allow_list
         from agentfn.targets.workflow import WorkflowTarget
 
-        self._check(name, arguments)
-        target = WorkflowTarget(name=name, factory=factory, allowed=allow_list(types), **arguments)
-        self._targets[name.casefold()] = target
+        self._targets.add(WorkflowTarget(name=name, factory=factory, allowed=allow_list(types), **arguments))
+
+    def add_protocol(self, name: str, *, aliases: Collection[str] = (), settings: Collection[str] = ()) -> None:
+        """Declare a name that targets may list in `protocols`, and the `AGENTFN_` variables that go with it."""
+        self._targets.add_protocol(name, aliases)
+        self._setting_names |= dict.fromkeys(settings)
+
+    def check(self, *, on_cloud: bool = False) -> None:
+        """Raise `SetupError` for what would be wrong once serving starts. Call it after every `add_protocol`."""
+        refuse_unknown_names(self.settings.environ, self._setting_names)
+        self._targets.check()
+        if not self.has_own_store:
+            self._place(on_cloud)
 
     def add_courier(self, name: str, courier: Callable[[], Courier]) -> None:
         """Name a function that returns a `Courier`, for background turns sent with `reply=Reply(name, address)`."""
@@ -120,17 +117,17 @@ class Host:
     @property
     def targets(self) -> list[TargetInfo]:
         """Every target, whoever may use it. `space(caller).targets()` has those of one caller."""
-        return [describe(target) for target in self._targets.values()]
+        return [describe(target) for target in self._targets]
 
     def target(self, name: str, protocol: str | None = None) -> TargetInfo:
         """One target, whoever may use it."""
-        return describe(find_target(self._engine, name, protocol))
+        return describe(self._targets.find(name, protocol))
 
     async def run(self, name: str, input: Input = None, *, caller: Caller, **arguments: Unpack[TurnArguments]) -> Turn:
         """Run one turn. It raises if the turn is refused or fails. A background turn returns once it is accepted."""
         target, request = await self._request(name, input, caller, arguments)
         if request.background:
-            from agentfn.engine.jobs import accept
+            from agentfn.background.accept import accept
 
             return await accept(self._engine, target, request)
         return (
@@ -145,7 +142,7 @@ class Host:
         async def batches() -> AsyncGenerator[list[Event], None]:
             if arguments.get("background"):
                 accepted = await self.run(name, input, caller=caller, **arguments)
-                thread = self._engine.thread(self.space(caller).owner, turn_ref(accepted.id).thread)
+                thread = self._engine.thread(self._access(caller).owner, turn_ref(accepted.id).thread)
                 source = follow(self._engine, thread, accepted)
             else:
                 source = run_foreground(
@@ -159,23 +156,20 @@ class Host:
 
     def space(self, caller: Caller, protocol: str | None = None) -> Space:
         """A caller's targets, threads and turns. With `protocol`, only those of the targets that it serves."""
-        key = caller.id if self._isolate is None else self._isolate(caller)
-        if not isinstance(key, str) or not key:
-            raise Forbidden("This caller has no space of its own here.", code="no_owner")
-        return Space(self._engine, caller, Owner.of(key, caller.user), protocol)
+        return Space(self._access(caller, protocol))
 
     def sessions(self, name: str, caller: Caller) -> "SessionStore":
         """The framework's `SessionStore`, on this caller's threads with an agent."""
         from agentfn.sessions import Sessions
 
-        target = find_target(self._engine, name, None)
+        target = self._targets.find(name)
         if target.kind != "agent" or not target.store:
             raise SetupError(f"`{name}` has no sessions: it is a workflow, or was added with store=False.")
-        return Sessions(self.space(caller), target.name)
+        return Sessions(self._access(caller), target.name)
 
     def export(self, owner: str, user: str | None = None, after: str | None = None) -> AsyncIterator[dict[str, Any]]:
         """For an operator: `Space.export` for an owner key, which is the caller's id unless `isolate` is set."""
-        from agentfn.engine.owner_data import export
+        from agentfn.admin.export import export
 
         async def everything(_: object) -> bool:
             return True
@@ -185,29 +179,29 @@ class Host:
 
     def erase(self, owner: str, user: str | None = None) -> AsyncIterator[int]:
         """For an operator: `Space.erase` for an owner key."""
-        return Space(self._engine, Caller(owner, user), Owner.of(owner, user), None).erase()
+        return Space(Access(self._engine, Caller(owner, user), Owner.of(owner, user), None)).erase()
 
     def rekey(self) -> AsyncIterator["Rekeyed"]:
         """Encrypt every row with the newest key. Yields its progress, and goes on where an earlier call stopped."""
-        from agentfn.engine.rekey import rekey
+        from agentfn.admin.rekey import rekey
 
         return rekey(self._engine.store)
 
     async def work(self, message: str, seconds_left: float | None = None) -> None:
         """Run the background turn that a queue message names. Acknowledge the message unless this raises."""
-        from agentfn.engine.background import work
+        from agentfn.background.work import work
 
         await work(self._engine, message, seconds_left)
 
     async def worker(self, concurrency: int = 64) -> None:
         """Take background turns from the queue until cancelled, and then hand the unfinished ones back."""
-        from agentfn.engine.worker import run_worker
+        from agentfn.background.worker import run_worker
 
         await run_worker(self._engine, concurrency)
 
     async def maintain(self, seconds: float = 50) -> None:
         """The timer's job, once a minute: enqueue stale background turns, and delete what has expired."""
-        from agentfn.engine.upkeep import maintain
+        from agentfn.background.timer import maintain
 
         await maintain(self._engine, seconds)
 
@@ -221,17 +215,17 @@ class Host:
 
     async def probe(self, name: str) -> None:
         """Build a target without running it, and raise whatever that raises."""
-        await find_target(self._engine, name, None).probe()
+        await self._targets.find(name).probe()
 
     async def probe_store(self) -> None:
         """Write, read and remove a row, and open some threads with the keys that are set. Raises what fails."""
-        from agentfn.engine.probes import probe_store
+        from agentfn.admin.probes import probe_store
 
         await probe_store(self._engine)
 
     async def probe_queue(self) -> None:
         """Send a message that workers drop. Raises what fails."""
-        from agentfn.engine.probes import probe_queue
+        from agentfn.admin.probes import probe_queue
 
         await probe_queue(self._engine)
 
@@ -243,46 +237,27 @@ class Host:
     async def close(self) -> None:
         """Let go of the turns that are running, and close all connections. The host can be used again."""
         await self._engine.close()
-        for target in self._targets.values():
+        for target in self._targets:
             await target.close()
+
+    def _access(self, caller: Caller, protocol: str | None = None) -> Access:
+        key = caller.id if self._isolate is None else self._isolate(caller)
+        if not isinstance(key, str) or not key:
+            raise Forbidden("This caller has no space of its own here.", code="no_owner")
+        return Access(self._engine, caller, Owner.of(key, caller.user), protocol)
 
     async def _request(
         self, name: str, input: Input, caller: Caller, arguments: TurnArguments
     ) -> tuple[Target, TurnRequest]:
-        arrived, space = self._engine.clock.now(), self.space(caller, arguments.get("protocol"))
-        target = await space.authorized(name)
+        arrived, access = self._engine.clock.now(), self._access(caller, arguments.get("protocol"))
+        target = await access.authorized(name)
         arguments = arguments if target.store else {**arguments, "store": False}
-        return target, make_request(target.name, caller, space.owner, arrived, input, arguments)
+        return target, make_request(target.name, caller, access.owner, arrived, input, arguments)
 
-    def _place(self) -> tuple[Any, str, Any]:
+    def _place(self, on_cloud: bool = False) -> tuple[Any, str, Any]:
         settings = self.settings
-        if settings.platform and settings.store.kind == "sqlite":
+        if (on_cloud or settings.platform) and settings.store.kind == "sqlite":
             raise SetupError(
                 "SQLite does not outlive an instance here. Set AGENTFN_STORE to azure:NAME or dynamodb:NAME."
             )
         return settings.store.kind, settings.store.name, settings.environ
-
-    def _check(self, name: str, arguments: TargetArguments) -> None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise SetupError(
-                f"A target's name is 1 to 64 letters, digits, dots, dashes or underscores, unlike {name!r}."
-            )
-        if name.casefold() in self._targets:
-            raise SetupError(f"There is already a target named `{name}`.")
-        for argument in ("protocols", "options"):
-            if isinstance(arguments.get(argument), str):
-                raise SetupError(f"`{argument}` of `{name}` must be a list of names, and not one string.")
-        if inspect.iscoroutinefunction(arguments.get("options")):
-            raise SetupError(f"`options` of `{name}` must be a list of names or a plain function, and not async.")
-        if (protocols := arguments.get("protocols")) is not None:
-            arguments["protocols"] = protocols = [_protocol(each) for each in protocols]
-            if unknown := set(protocols) - set(PROTOCOLS):
-                raise SetupError(f"`{min(unknown)}` is not a protocol. They are: {', '.join(PROTOCOLS)}.")
-        turns = arguments.get("history_turns")
-        if turns is not None and (not isinstance(turns, int) or turns < 0):
-            raise SetupError(f"`history_turns` of `{name}` must be 0 or more.")
-
-
-def _protocol(name: str) -> str:
-    """`AG-UI` and `chat_completions` are how people write `agui` and `chat`."""
-    return re.sub(r"[-_ ]|completions", "", name.lower())

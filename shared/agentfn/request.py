@@ -51,7 +51,7 @@ class TurnArguments(TypedDict, total=False):
     store: bool | Literal["pauses"] | None
     """`False` keeps nothing. `"pauses"` keeps only a turn that needs an approval or a workflow's input, for a day."""
     background: bool | None
-    resent: bool | None
+    match_transcript: bool | None
     """The input is the client's whole transcript. The thread goes on from the last turn that it matches."""
     context: str | None
     """Text that the model sees in this turn only."""
@@ -89,7 +89,7 @@ class TurnRequest:
     key: str | None = None
     keep: Literal["all", "pauses", "nothing"] = "all"
     background: bool = False
-    resent: bool = False
+    match_transcript: bool = False
     context: str | None = None
     shared: bytes = b"null"
     extra: bytes = b"{}"
@@ -148,7 +148,7 @@ def make_request(
         key=arguments.get("idempotency_key"),
         keep=keep,
         background=bool(arguments.get("background")),
-        resent=bool(arguments.get("resent")),
+        match_transcript=bool(arguments.get("match_transcript")),
         context=arguments.get("context") or None,
         shared=_json(arguments.get("shared"), "shared"),
         extra=_json(arguments.get("extra") or {}, "extra"),

@@ -1,23 +1,21 @@
 """The framework's `SessionStore`, on one owner's threads with one agent."""
 
 import contextlib
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from agent_framework import AgentSession, InMemoryHistoryProvider, Message, SessionStore
 
-from agentfn.engine.by_hand import write_turn
+from agentfn.access import Access
+from agentfn.engine.direct_write import write_turn
 from agentfn.errors import NotFound
 from agentfn.identity import digest
 from agentfn.messages import encode_messages
+from agentfn.space import Space
 from agentfn.targets.base import Outcome, TurnInput
 from agentfn.targets.session import decode_session, encode_session
 from agentfn.threads.history import Past, ancestors
 from agentfn.threads.state import load_state
 from agentfn.transcript import settle
-
-if TYPE_CHECKING:
-    from agentfn.space import Space
 
 _HISTORY = InMemoryHistoryProvider.DEFAULT_SOURCE_ID
 _READ: WeakKeyDictionary[AgentSession, tuple[str, int, str]] = WeakKeyDictionary()
@@ -27,14 +25,14 @@ _READ: WeakKeyDictionary[AgentSession, tuple[str, int, str]] = WeakKeyDictionary
 class Sessions(SessionStore):
     """A session id is a thread's id or name. The history is where a plain `agent.run(session=...)` looks for it."""
 
-    def __init__(self, space: "Space", target: str) -> None:  # The base class only makes a dict in memory.
-        self._space = space
+    def __init__(self, access: Access, target: str) -> None:  # The base class only makes a dict in memory.
+        self._access = access
         self._target = target
 
     async def get(self, session_id: str) -> AgentSession | None:
         self.validate_session_id(session_id)
         try:
-            thread, head = await self._space.locate(session_id, self._target)
+            thread, head = await self._access.find_thread(session_id, self._target)
         except NotFound:
             return None
         turns = await ancestors(thread, head.tip)
@@ -52,7 +50,7 @@ class Sessions(SessionStore):
     async def set(self, session_id: str, session: AgentSession) -> None:
         """Adds the messages that are new since `get`, so that it loses no turn that ran meanwhile."""
         self.validate_session_id(session_id)
-        await self._space.target(self._target)
+        await self._access.authorized(self._target)
         rest = AgentSession(session_id=session.session_id, service_session_id=session.service_session_id)
         rest.state = dict(session.state)
         held = rest.state.get(_HISTORY)
@@ -75,12 +73,12 @@ class Sessions(SessionStore):
                     )
             return Outcome(input=messages, state=state, restart=True)
 
-        space = self._space
-        await write_turn(space.engine, space.caller, space.owner, self._target, session_id, write)
+        access = self._access
+        await write_turn(access.engine, access.caller, access.owner, self._target, session_id, write)
         if messages:
             _READ[session] = (own_id, len(messages), digest(encode_messages(messages)))
 
     async def delete(self, session_id: str) -> None:
         self.validate_session_id(session_id)
         with contextlib.suppress(NotFound):
-            await self._space.delete_thread(session_id, self._target)
+            await Space(self._access).delete_thread(session_id, self._target)

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from agentfn import Settings, SetupError
-from agentfn.settings import ApiKey, Store
+from agentfn.settings import ApiKey, StoreSetting
+from agentfn_serve.protocols import PROTOCOLS
 
 KEY = bytes(range(224, 256))
 ENCODED = base64.b64encode(KEY).decode()
 OIDC = {"issuers": "https://id.example.com", "audience": "api"}
-TELEGRAM = {"telegram_token": "1:hunter2", "telegram_secret": "hunter2", "telegram_users": "7"}
 
 
 def load(**values):
@@ -27,16 +27,16 @@ def dotenv(tmp_path, monkeypatch):
 def test_empty_values_give_the_defaults():
     settings = load(store="", api_keys=" ", turn_seconds='""')
     assert settings == Settings()
-    assert settings.store == Store("sqlite", ".agentfn/state.db")
+    assert settings.store == StoreSetting("sqlite", ".agentfn/state.db")
     assert (settings.turn_seconds, settings.lease_seconds, settings.busy_seconds) == (600, 15, 20)
 
 
 @pytest.mark.parametrize(
     ("name", "text", "value"),
     [
-        ("store", "Azure: MyThreads", Store("azure", "mythreads")),
-        ("store", "dynamodb:My-threads_1", Store("dynamodb", "My-threads_1")),
-        ("store", r"sqlite:C:\data\state.db", Store("sqlite", r"C:\data\state.db")),
+        ("store", "Azure: MyThreads", StoreSetting("azure", "mythreads")),
+        ("store", "dynamodb:My-threads_1", StoreSetting("dynamodb", "My-threads_1")),
+        ("store", r"sqlite:C:\data\state.db", StoreSetting("sqlite", r"C:\data\state.db")),
         ("issuers", "https://ID.example.com/A/, http://[::1]:80,", ("https://id.example.com/A", "http://[::1]:80")),
         ("issuers", "https://id.example.com/.well-known/openid-configuration", ("https://id.example.com",)),
         ("scopes", "read write,Agent.Use", ("read", "write", "Agent.Use")),
@@ -48,11 +48,10 @@ def test_empty_values_give_the_defaults():
         ("busy_seconds", "0", 0),
         ("retention_days", "0.5", 0.5),
         ("encryption_keys", f"{ENCODED}, {base64.urlsafe_b64encode(KEY).decode().rstrip('=')}", (KEY, KEY)),
-        ("telegram_users", "7, 8,", {"7", "8"}),
     ],
 )
 def test_values_are_read_as_people_write_them(name, text, value):
-    assert getattr(load(**{**OIDC, **TELEGRAM, name: text}), name) == value
+    assert getattr(load(**{**OIDC, name: text}), name) == value
 
 
 BAD = {
@@ -80,21 +79,17 @@ BAD = {
     "turn_seconds": ["0", "-1", "nan", "inf", "30s", "1,5"],
     "retention_days": ["0"],
     "encryption_keys": ["hunter2", KEY.hex()],
-    "telegram_token": ["hunter2/x"],
-    "telegram_secret": ["hunter2!"],
-    "telegram_users": ["@alice"],
-    "telegram_api": ["http://example.com"],
 }
 
 
 @pytest.mark.parametrize(("name", "text"), [(name, text) for name, texts in BAD.items() for text in texts])
 def test_a_bad_value_is_named_and_never_quoted(name, text):
     with pytest.raises(SetupError, match=f"^AGENTFN_{name.upper()} ") as raised:
-        load(**{**OIDC, **TELEGRAM, name: text})
+        load(**{**OIDC, name: text})
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize(("group", "missing"), [(group, name) for group in (OIDC, TELEGRAM) for name in group])
+@pytest.mark.parametrize(("group", "missing"), [(group, name) for group in (OIDC,) for name in group])
 def test_settings_that_belong_together_come_together(group, missing):
     with pytest.raises(SetupError, match=f"needs AGENTFN_{missing.upper()}"):
         load(**{**group, missing: ""})
@@ -133,7 +128,7 @@ def test_the_platform_sets_defaults(environ, expected):
 
 
 def test_repr_shows_no_secret():
-    settings = load(api_keys="a=hunter2", encryption_keys=ENCODED, **TELEGRAM)
+    settings = load(api_keys="a=hunter2", encryption_keys=ENCODED)
     assert not re.search(r"hunter2|\\xe0", f"{settings!r} {settings.environ!r}")
 
 
@@ -177,6 +172,7 @@ def test_the_process_wins_over_dotenv_and_a_mapping_stands_alone(dotenv, monkeyp
 def test_the_manual_lists_every_setting_once_with_its_default():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     rows = re.findall(r"^\| `AGENTFN_(\w+)` \| (?:`([^`]+)` \|)?", manual, re.MULTILINE)
+    elsewhere = [name.removeprefix("AGENTFN_").lower() for protocol in PROTOCOLS.values() for name in protocol.settings]
     fields = [field.name for field in dataclasses.fields(Settings) if field.name not in ("platform", "environ")]
-    assert [name.lower() for name, _ in rows] == fields
+    assert sorted(name.lower() for name, _ in rows) == sorted([*fields, *elsewhere])
     assert load(**dict(rows)) == Settings()

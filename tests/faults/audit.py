@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 
 from agentfn import Restarted, Text, Unavailable, limits
-from agentfn.engine.upkeep import DAY
+from agentfn.background.timer import DAY
 from agentfn.targets.output import join
 from agentfn.threads.records import PENDING, UPKEEP
 from tests.faults.clients import OWNERS, caller, erase

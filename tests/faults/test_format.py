@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from agentfn import Conflict, NotFound, Restarted, Step, Unreadable
-from agentfn.engine.upkeep import DAY
+from agentfn.background.timer import DAY
 from agentfn.tables import Put
 from agentfn.threads.codec import FORMAT
 from agentfn.threads.records import HEAD, PENDING

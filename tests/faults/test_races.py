@@ -48,7 +48,7 @@ async def test_a_read_beside_a_write_cannot_make_it_overwrite_a_newer_head(world
     one, other = world.start().host, world.start().host
     await say(one, "first")
     space = one.space(ALICE)
-    thread = Thread(space.engine.store, (await space.locate("t", "clerk"))[0].partition)
+    thread = Thread(space._engine.store, (await space._access.find_thread("t", "clerk"))[0].partition)
     interruptions = [lambda: say(other, "second")]
 
     async def decide(head):
@@ -191,7 +191,7 @@ async def test_a_turn_that_kills_every_worker_fails_and_frees_its_thread(world):
     turn = await say(host, "poison", background=True)
     for _ in range(5):
         worker = world.start()
-        while not (await host.space(ALICE).locate("t", "clerk"))[1].open[0].holder:  # noqa: ASYNC110
+        while not (await host.space(ALICE)._access.find_thread("t", "clerk"))[1].open[0].holder:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         worker.kill()
         await asyncio.sleep(LEASE + 1)

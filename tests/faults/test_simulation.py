@@ -3,7 +3,7 @@ import pytest
 from agentfn.tables import Put
 from agentfn.threads import ledger, thread
 from agentfn.threads.ending import Lost
-from agentfn.threads.seat import Lease
+from agentfn.threads.lease import Lease
 from tests.faults.audit import Broken
 from tests.faults.simulation import simulate
 

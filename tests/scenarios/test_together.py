@@ -17,7 +17,7 @@ MODULES = {
     "agui": {"agentfn_serve.agui"},
     "telegram": {"agentfn_serve.telegram"},
 }
-NEVER = {"ag_ui", "mcp", "fastapi"}
+NEVER = {"ag_ui", "mcp"}
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from a2a.server.context import ServerCallContext
+from a2a.server.routes import ServerCallContextBuilder
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -29,10 +30,9 @@ class _Checked(Request):
         return msgspec.json.encode(self.content)
 
 
-class Contexts:
-    """The SDK's `ServerCallContextBuilder`."""
-
-    def build(self, request: _Checked) -> ServerCallContext:
+class Contexts(ServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        assert isinstance(request, _Checked)
         return ServerCallContext(state={KEY: request.call, "headers": {"A2A-Version": request.call.version}})
 
 

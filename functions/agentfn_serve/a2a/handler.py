@@ -10,13 +10,13 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers import RequestHandler
 from a2a.types import a2a_pb2 as wire
 
-from agentfn import AgentfnError, Conflict, Started, Turn, TurnStream
+from agentfn import AgentfnError, Conflict, Started, Turn, TurnStream, poll_delays
 from agentfn_serve.a2a import inbound, tasks
 from agentfn_serve.a2a.call import Call, call_of, handling
 from agentfn_serve.a2a.errors import no_push
 from agentfn_serve.a2a.listing import list_tasks
 from agentfn_serve.a2a.outbound import history_length, reply_of, task_of
-from agentfn_serve.a2a.tasks import Task
+from agentfn_serve.a2a.tasks import ContextTask
 from agentfn_serve.a2a.updates import Update, Updates, status_update
 
 Events = AsyncGenerator[wire.Task | Update, None]
@@ -84,7 +84,7 @@ class Handler(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
 
-async def _load(call: Call, task_id: str) -> Task:
+async def _load(call: Call, task_id: str) -> ContextTask:
     return await tasks.load(call.space, call.target.name, task_id)
 
 
@@ -117,17 +117,19 @@ async def _subscribe(task_id: str, context: ServerCallContext) -> Events:
                 yield event
 
 
-async def _answered(call: Call, task: Task) -> Task:
+async def _answered(call: Call, task: ContextTask) -> ContextTask:
     """The task once it no longer waits, or as it stands when the wait is over."""
-    clock, latest, pause = asyncio.get_running_loop().time, task, 0.05
+    clock, latest, delays = asyncio.get_running_loop().time, task, poll_delays(1, first=0.075)
     deadline = clock() + min(ANSWER_WAIT_SECONDS, (call.arguments.get("seconds") or ANSWER_WAIT_SECONDS * 2) / 2)
     while latest.pauses and len(latest.turns) == len(task.turns) and clock() < deadline:
-        await asyncio.sleep(pause := min(pause * 1.5, 1))
+        await asyncio.sleep(next(delays))
         latest = await _load(call, task.id)
     return latest
 
 
-async def _relay(call: Call, stream: TurnStream, task_with: Callable[[Turn], Task], history: int | None) -> Events:
+async def _relay(
+    call: Call, stream: TurnStream, task_with: Callable[[Turn], ContextTask], history: int | None
+) -> Events:
     """A turn's updates. Unless `history` is `None`, the task comes first, with that many messages."""
     async with aclosing(stream.batches()) as batches:
         async for batch in batches:

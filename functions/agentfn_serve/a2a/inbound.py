@@ -14,7 +14,8 @@ from agentfn_serve.a2a import tasks
 from agentfn_serve.a2a.call import Call
 from agentfn_serve.a2a.errors import no_push
 from agentfn_serve.a2a.parts import content_of, data_of
-from agentfn_serve.a2a.tasks import Label, Task
+from agentfn_serve.a2a.tasks import ContextTask, Label
+from agentfn_serve.tasks import takes_text
 from agentfn_serve.web import check_json
 
 MESSAGE_ID = "a2a_message_id"
@@ -27,11 +28,15 @@ class Sending:
     arguments: TurnArguments
     context_id: str
     """Empty if the client left it to the server."""
-    earlier: Task | None
+    earlier: ContextTask | None
     """The task that this goes on with."""
 
-    def task(self, turn: Turn) -> Task:
-        return self.earlier.then(turn) if self.earlier else Task(turn.id, self.context_id or turn.thread_id, [turn])
+    def task(self, turn: Turn) -> ContextTask:
+        return (
+            self.earlier.then(turn)
+            if self.earlier
+            else ContextTask([turn], context_id=self.context_id or turn.thread_id)
+        )
 
 
 async def read(call: Call, request: wire.SendMessageRequest) -> Sending:
@@ -69,10 +74,10 @@ def _checked(request: wire.SendMessageRequest) -> wire.Message:
     return message
 
 
-async def _continued(call: Call, message: wire.Message, answers: dict[str, Any]) -> Task | None:
+async def _continued(call: Call, message: wire.Message, answers: dict[str, Any]) -> ContextTask | None:
     """The task that a message names, or whose pause it answers, as the message found it when first sent."""
     space, target = call.space, call.target.name
-    task: Task | None = None
+    task: ContextTask | None = None
     asker = next(filter(None, map(paused_turn, answers)), None)
     if message.task_id:
         task = await tasks.load(space, target, message.task_id)
@@ -111,7 +116,7 @@ def _bare_answer(parts: list[wire.Part], pauses: Sequence[Pause]) -> tuple[dict[
     lone, *others = pauses
     data = [data_of(part) for part in parts if part.HasField("data")]
     if not data:  # Text is left to the core, unless it is the JSON asked for.
-        value = None if others or len(parts) > 1 or tasks.takes_text(pauses) else _object_in(parts[0])
+        value = None if others or len(parts) > 1 or takes_text(pauses) else _object_in(parts[0])
         return ({}, parts) if value is None else ({lone.id: value}, [])
     if others:
         raise Invalid('This task asks for several things. Send the data {"answers": {pause id: answer}}.')

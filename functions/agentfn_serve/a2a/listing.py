@@ -9,7 +9,7 @@ from agentfn import Invalid
 from agentfn_serve.a2a import tasks
 from agentfn_serve.a2a.call import Call
 from agentfn_serve.a2a.outbound import STATES, history_length, millis, task_of
-from agentfn_serve.a2a.tasks import Task
+from agentfn_serve.a2a.tasks import ContextTask
 
 _TOKEN = re.compile(r"([0-9]{1,15})\.(resp_[0-9a-f]+)")
 
@@ -21,7 +21,7 @@ async def list_tasks(call: Call, request: wire.ListTasksRequest) -> wire.ListTas
     if not request.status and call.sent.get("status") not in (None, "", 0, "0", "TASK_STATE_UNSPECIFIED"):
         raise Invalid("`status` must be a state such as TASK_STATE_WORKING.")
     history, after = history_length(request) or 0, _place_in(request.page_token)
-    total, newest = 0, list[tuple[tuple[int, str], Task]]()
+    total, newest = 0, list[tuple[tuple[int, str], ContextTask]]()
     async for task in tasks.every(call.space, call.target.name, request.context_id):
         if not _matches(task, request):
             continue
@@ -37,7 +37,7 @@ async def list_tasks(call: Call, request: wire.ListTasksRequest) -> wire.ListTas
     )
 
 
-def _matches(task: Task, request: wire.ListTasksRequest) -> bool:
+def _matches(task: ContextTask, request: wire.ListTasksRequest) -> bool:
     since = request.status_timestamp_after
     recent = millis(task) * 10**6 >= since.seconds * 10**9 + since.nanos
     return recent and request.status in (wire.TASK_STATE_UNSPECIFIED, STATES[task.state])

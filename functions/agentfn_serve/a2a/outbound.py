@@ -11,7 +11,8 @@ from agentfn import AgentfnError, File, Invalid, Pause, Turn, item_id, json_or_t
 from agentfn_serve.a2a.errors import details, wording
 from agentfn_serve.a2a.inbound import MESSAGE_ID
 from agentfn_serve.a2a.parts import file_part, json_part, part_of
-from agentfn_serve.a2a.tasks import State, Task
+from agentfn_serve.a2a.tasks import ContextTask
+from agentfn_serve.tasks import State
 from agentfn_serve.web import as_text
 
 STATES: dict[State, wire.TaskState] = {
@@ -30,7 +31,7 @@ def history_length(source: wire.GetTaskRequest | wire.ListTasksRequest | wire.Se
     return source.history_length if source.HasField("history_length") else None
 
 
-def task_of(task: Task, history: int | None, *, artifacts: bool = True) -> wire.Task:
+def task_of(task: ContextTask, history: int | None, *, artifacts: bool = True) -> wire.Task:
     """`history` is how many of the last messages to give, or `None` for all."""
     shown = wire.Task(id=task.id, context_id=task.context_id, status=status_of(task))
     if artifacts:
@@ -40,7 +41,7 @@ def task_of(task: Task, history: int | None, *, artifacts: bool = True) -> wire.
     return shown
 
 
-def reply_of(task: Task) -> wire.Message:
+def reply_of(task: ContextTask) -> wire.Message:
     """The answer as a message, for a turn that leaves no task to get."""
     parts = [part for artifact in _artifacts(task.current) for part in artifact.parts]
     message = agent_message(task, task.current, "answer", parts)
@@ -48,13 +49,13 @@ def reply_of(task: Task) -> wire.Message:
     return message
 
 
-def status_of(task: Task) -> wire.TaskStatus:
+def status_of(task: ContextTask) -> wire.TaskStatus:
     status = wire.TaskStatus(state=STATES[task.state], message=_status_message(task))
     status.timestamp.FromMilliseconds(millis(task))
     return status
 
 
-def millis(task: Task) -> int:
+def millis(task: ContextTask) -> int:
     return int(task.updated_at * 1000)
 
 
@@ -75,11 +76,11 @@ def structured(turn: Turn) -> wire.Part | None:
     return None
 
 
-def agent_message(task: Task, turn: Turn, suffix: str | int, parts: Sequence[wire.Part]) -> wire.Message:
+def agent_message(task: ContextTask, turn: Turn, suffix: str | int, parts: Sequence[wire.Part]) -> wire.Message:
     return _message(task, item_id("msg", turn.id, suffix), wire.ROLE_AGENT, parts)
 
 
-def _message(task: Task, message_id: str, role: wire.Role, parts: Sequence[wire.Part]) -> wire.Message:
+def _message(task: ContextTask, message_id: str, role: wire.Role, parts: Sequence[wire.Part]) -> wire.Message:
     return wire.Message(message_id=message_id, task_id=task.id, context_id=task.context_id, role=role, parts=parts)
 
 
@@ -94,7 +95,7 @@ def _artifacts(turn: Turn) -> Iterator[wire.Artifact]:
         yield file_artifact(turn, file)
 
 
-def _status_message(task: Task) -> wire.Message | None:
+def _status_message(task: ContextTask) -> wire.Message | None:
     last = task.current
     if task.overtaken_by:
         text = f"The thread went on outside this task, in {task.overtaken_by.id}."
@@ -104,13 +105,13 @@ def _status_message(task: Task) -> wire.Message | None:
     return _failure(task, last, last.error) if last.error else None
 
 
-def _failure(task: Task, turn: Turn, error: AgentfnError) -> wire.Message:
+def _failure(task: ContextTask, turn: Turn, error: AgentfnError) -> wire.Message:
     message = agent_message(task, turn, "error", [wire.Part(text=wording(error))])
     message.metadata.update(details(error))
     return message
 
 
-def _question(task: Task, turn: Turn, pauses: Sequence[Pause]) -> wire.Message:
+def _question(task: ContextTask, turn: Turn, pauses: Sequence[Pause]) -> wire.Message:
     """In words for a person or a model, and as data for a program."""
     data = json_part({"pauses": [_as_data(pause) for pause in pauses]})
     return agent_message(task, turn, "ask", [wire.Part(text="\n".join(map(_in_words, pauses))), data])
@@ -129,7 +130,7 @@ def _as_data(pause: Pause) -> dict[str, Any]:
     return {**asked, "arguments": json_or_text(pause.arguments)}
 
 
-def _history(task: Task) -> Iterator[wire.Message]:
+def _history(task: ContextTask) -> Iterator[wire.Message]:
     """What the client sent, and what it was asked or told. The answers are the artifacts."""
     for turn in task.turns:
         parts = [part_of(content) for message in turn.input if message.role == "user" for content in message.contents]

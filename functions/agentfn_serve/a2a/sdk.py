@@ -1,18 +1,15 @@
-"""The SDK's routes, without their logs, their spans or FastAPI. All that leans on the SDK's insides is here."""
+"""The SDK's routes, without their logs or their spans. All that leans on the SDK's insides is here."""
 
 import logging
-import sys
 from collections.abc import AsyncGenerator
 from importlib import import_module
-from types import ModuleType
-from typing import Any
 
 from a2a.server.request_handlers import RequestHandler
+from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
 from starlette.responses import Response
 from starlette.routing import Route
 
 _ROUTES = "a2a.server.routes"
-_FASTAPI = f"{_ROUTES}.fastapi_routes"
 # These quote request bodies, and the parser's complaints about them.
 _LOGGERS = (
     f"{_ROUTES}.jsonrpc_dispatcher",
@@ -30,16 +27,15 @@ _TRACED = (
 )
 
 
-def routes(handler: RequestHandler, contexts: object, path: str) -> list[Route]:
+def routes(handler: RequestHandler, contexts: ServerCallContextBuilder, path: str) -> list[Route]:
     """JSON-RPC at `path` and HTTP+JSON under it, each in both versions. The routes for tenants are left out."""
-    package = _import_routes()
     for name in _LOGGERS:
         logging.getLogger(name).addFilter(_drop)
     for module, name in _TRACED:
         _untrace(getattr(import_module(module), name))
     made = [
-        *package.create_jsonrpc_routes(handler, path, contexts, enable_v0_3_compat=True),
-        *package.create_rest_routes(handler, contexts, enable_v0_3_compat=True, path_prefix=path),
+        *create_jsonrpc_routes(handler, path, contexts, enable_v0_3_compat=True),
+        *create_rest_routes(handler, contexts, enable_v0_3_compat=True, path_prefix=path),
     ]
     return [route for route in made if isinstance(route, Route)]
 
@@ -48,22 +44,6 @@ async def event_data(response: Response) -> AsyncGenerator[str, None]:
     """The JSON of each event in one of the SDK's streams. Each binding wraps it in its own way."""
     async for event in response.body_iterator:  # type: ignore[attr-defined]
         yield event["data"] if isinstance(event, dict) else event if isinstance(event, str) else event.data
-
-
-def _import_routes() -> ModuleType:
-    """Wherever FastAPI is installed, the package would import it for one function. That now waits for its call."""
-    if _ROUTES in sys.modules:
-        return import_module(_ROUTES)
-
-    def add_a2a_routes_to_fastapi(*args: Any, **kwargs: Any) -> Any:
-        return import_module(_FASTAPI).add_a2a_routes_to_fastapi(*args, **kwargs)
-
-    sys.modules[_FASTAPI] = stand_in = ModuleType(_FASTAPI)
-    vars(stand_in)["add_a2a_routes_to_fastapi"] = add_a2a_routes_to_fastapi
-    try:
-        return import_module(_ROUTES)
-    finally:
-        del sys.modules[_FASTAPI]
 
 
 def _drop(_: logging.LogRecord) -> bool:

@@ -1,14 +1,14 @@
-"""A task is a turn, and the turns that answer its pauses. It has the first one's id, and each says so in its label."""
+"""Finding A2A's tasks. Each turn that A2A sends has a label, which names the task that it belongs to."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Self
 
-from agentfn import Invalid, NotFound, Pause, Space, ThreadInfo, Turn, digest
+from agentfn import Invalid, NotFound, Space, ThreadInfo, Turn, digest
+from agentfn_serve.tasks import Task, tasks_in
 
-State = Literal["queued", "running", "completed", "paused", "failed", "cancelled"]
 _AT_ONCE = 16
 
 
@@ -34,59 +34,26 @@ class Label:
         return None
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
-    id: str
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ContextTask(Task):
+    """A task, with the `contextId` under which its client knows its thread."""
+
     context_id: str
-    turns: Sequence[Turn]
-    overtaken_by: Turn | None = None
-    """The turn, outside this task, that went on from its pause."""
 
-    @property
-    def current(self) -> Turn:
-        return self.turns[-1]
-
-    @property
-    def state(self) -> State:
-        if self.overtaken_by is None:
-            return self.current.status
-        pauses, answers = self.current.pauses, self.overtaken_by.answers
-        answered = takes_text(pauses) or any(answers.get(pause.id, False) is not False for pause in pauses)
-        return "completed" if answered else "cancelled"
-
-    @property
-    def finished(self) -> bool:
-        return self.state in ("completed", "failed", "cancelled")
-
-    @property
-    def pauses(self) -> Sequence[Pause]:
-        return self.current.pauses if self.state == "paused" else ()
-
-    @property
-    def updated_at(self) -> float:
-        last = self.overtaken_by or self.current
-        return last.ended_at or last.created_at
-
-    def then(self, turn: Turn) -> "Task":
+    def then(self, turn: Turn) -> "ContextTask":
         """The task with this as its last turn."""
-        return Task(self.id, self.context_id, [*(each for each in self.turns if each.id != turn.id), turn])
+        return ContextTask([*(each for each in self.turns if each.id != turn.id), turn], context_id=self.context_id)
 
-    def before(self, message_id: str) -> "Task | None":
+    def before(self, message_id: str) -> "ContextTask | None":
         """The task as this message found it, if it has been sent before."""
         wanted = digest(message_id)
         for index, turn in enumerate(self.turns):
             if index and (label := Label.of(turn)) and label.message == wanted:
-                return Task(self.id, self.context_id, self.turns[:index])
+                return ContextTask(self.turns[:index], context_id=self.context_id)
         return None
 
 
-def takes_text(pauses: Sequence[Pause]) -> bool:
-    """Whether plain text is an answer: a workflow asked for text or messages, and for nothing else."""
-    schema = (pauses[0].response_schema or {}) if len(pauses) == 1 else {}
-    return any({"type": "string"} in (each, each.get("items")) for each in schema.get("anyOf", [schema]))
-
-
-async def find(space: Space, target: str, turn_id: str) -> Task | None:
+async def find(space: Space, target: str, turn_id: str) -> ContextTask | None:
     """The task that a turn is part of."""
     try:
         turn = await space.turn(turn_id)
@@ -100,17 +67,17 @@ async def find(space: Space, target: str, turn_id: str) -> Task | None:
     return next((task for task in _tasks(turns, name) if task.id == (label.task or turn.id)), None)
 
 
-async def load(space: Space, target: str, task_id: str) -> Task:
+async def load(space: Space, target: str, task_id: str) -> ContextTask:
     task = await find(space, target, task_id)
     if task is None or task.id != task_id:
         raise NotFound("No such task. It may have been deleted, or never stored.", code="task_not_found")
     return task
 
 
-async def every(space: Space, target: str, context_id: str) -> AsyncGenerator[Task, None]:
+async def every(space: Space, target: str, context_id: str) -> AsyncGenerator[ContextTask, None]:
     """The caller's tasks with a target, in one context or in all, and in no order."""
 
-    async def of(thread: ThreadInfo) -> list[Task]:
+    async def of(thread: ThreadInfo) -> list[ContextTask]:
         with contextlib.suppress(NotFound):  # It was deleted meanwhile.
             return _tasks(await space.all_turns(thread.id), thread.name)
         return []
@@ -127,7 +94,7 @@ async def every(space: Space, target: str, context_id: str) -> AsyncGenerator[Ta
                 yield task
 
 
-async def meant_by(space: Space, target: str, context_id: str, message_id: str) -> Task | None:
+async def meant_by(space: Space, target: str, context_id: str, message_id: str) -> ContextTask | None:
     """The task that a message with no `taskId` would answer: the one paused at its thread's tip when first sent."""
     waiting, wanted = [], digest(message_id)
     for task in [each async for each in every(space, target, context_id)]:
@@ -146,14 +113,17 @@ def _came_second(turn: Turn) -> bool:
     return turn.error is not None and (turn.error.param == "answers" or turn.error.status == 409)
 
 
-def _tasks(turns: Sequence[Turn], name: str | None) -> list[Task]:
+def _tasks(turns: Sequence[Turn], name: str | None) -> list[ContextTask]:
     """A thread's turns, in order of arrival, as tasks."""
-    groups: dict[str, list[Turn]] = {}
-    contexts: dict[str, str] = {}
-    for turn in turns:
-        if (label := Label.of(turn)) and not (label.task and _came_second(turn)):
-            groups.setdefault(label.task or turn.id, []).append(turn)
-            contexts.setdefault(label.task or turn.id, name if label.named and name else turn.thread_id)
-    children = {turn.parent_id: turn for turn in reversed(turns) if turn.status in ("completed", "paused")}
-    tasks = [Task(task_id, contexts[task_id], group) for task_id, group in groups.items()]
-    return [replace(task, overtaken_by=children.get(task.current.id)) if task.pauses else task for task in tasks]
+
+    def starts(turn: Turn) -> bool:
+        return (label := Label.of(turn)) is not None and not label.task
+
+    def joins(turn: Turn) -> str | None:
+        return label.task if (label := Label.of(turn)) and not _came_second(turn) else None
+
+    def context_of(first: Turn) -> str:
+        return name if name and (label := Label.of(first)) and label.named else first.thread_id
+
+    found = tasks_in(turns, starts, joins)
+    return [ContextTask(task.turns, task.overtaken_by, context_id=context_of(task.turns[0])) for task in found]

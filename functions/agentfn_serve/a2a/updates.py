@@ -6,19 +6,19 @@ from a2a.types import a2a_pb2 as wire
 
 from agentfn import Ended, Event, File, Restarted, Step, Text, Turn
 from agentfn_serve.a2a.outbound import agent_message, answer_artifact, file_artifact, status_of, structured
-from agentfn_serve.a2a.tasks import Task
+from agentfn_serve.a2a.tasks import ContextTask
 
 Update = wire.TaskStatusUpdateEvent | wire.TaskArtifactUpdateEvent
 
 
-def status_update(task: Task) -> wire.TaskStatusUpdateEvent:
+def status_update(task: ContextTask) -> wire.TaskStatusUpdateEvent:
     return wire.TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=status_of(task))
 
 
 class Updates:
     """`task` has the turn as its last. Once that has ended, `task` is how it stands, and its status is yet to send."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: ContextTask) -> None:
         self.task = task
         self._turn = task.current
         self._answer: list[Text] = []

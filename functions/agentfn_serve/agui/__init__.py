@@ -14,7 +14,7 @@ from agentfn_serve.web import EventStream, Service, error_headers, json_response
 def routes(service: Service) -> list[BaseRoute]:
     async def run(request: Request) -> Response:
         space = await service.space(request)
-        target = (await space.authorized(request.path_params["target"])).name
+        target = (await space.target(request.path_params["target"])).name
         input = read_input(await read_json(request))
         messages, encoder = input.transcript(), Encoder(input)
         try:

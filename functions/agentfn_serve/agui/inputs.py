@@ -87,7 +87,7 @@ class RunInput(_Wire, frozen=True):
         return {
             "thread": self.thread_id,
             "idempotency_key": self.run_id,
-            "resent": True,
+            "match_transcript": True,
             "options": {"tools": self.tools or None, "instructions": self._instructions() or None},
             "context": self._context(),
             "shared": {} if self.state is None else self.state,

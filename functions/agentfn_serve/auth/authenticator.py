@@ -4,21 +4,21 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from starlette.types import Scope
 
-from agentfn import Caller, Settings, SetupError, Unauthenticated, call_app
+from agentfn import Authenticate, Caller, Settings, SetupError, Unauthenticated, call_app
 from agentfn_serve.auth import headers, platforms
 from agentfn_serve.auth.browsers import require_local
 from agentfn_serve.auth.claims import caller_from
+from agentfn_serve.telegram_settings import TelegramSettings
 
 if TYPE_CHECKING:
     from agentfn_serve.auth.tokens import TokenVerifier
 
-Authenticate = Callable[[Scope], Caller | Awaitable[Caller | None] | None]
 
 LOCAL_CALLER = Caller("local:user")
 """Whoever uses a server that has no authentication."""
@@ -42,7 +42,7 @@ class Authenticator:
         authenticates = custom is not None or bool(settings.api_keys or settings.issuers or settings.platform_identity)
         self.open = local and not authenticates and settings.platform is None
         """Nothing authenticates, and every request is the one local caller's."""
-        if not (authenticates or self.open or settings.telegram_token):
+        if not (authenticates or self.open or TelegramSettings.of(settings).token):
             raise SetupError(
                 "Nothing authenticates callers. Set AGENTFN_API_KEYS (name=key), or AGENTFN_ISSUERS and "
                 "AGENTFN_AUDIENCE, or AGENTFN_PLATFORM_IDENTITY, or pass authenticate= to Host. "

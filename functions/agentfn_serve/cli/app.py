@@ -12,6 +12,7 @@ from pathlib import Path
 import agentfn
 import agentfn_serve
 from agentfn import Host, SetupError
+from agentfn_serve.protocols import install
 
 DEFAULT_APP = "agent_app:host"
 
@@ -39,6 +40,7 @@ def load_host(app: str | None, *, or_demo: bool = False) -> Host:
     host = getattr(module, attribute, None)
     if not isinstance(host, Host):
         raise SetupError(f"{module_name} has no Host named `{attribute}`.")
+    install(host)
     return host
 
 

@@ -3,13 +3,12 @@
 import contextlib
 import json
 import sys
-from typing import Any
 
 from agentfn_serve.cli.chat_client import Item, Thread
 from agentfn_serve.cli.chat_screen import Screen, harmless
+from agentfn_serve.schemas import Schema, resolved
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
-_Schema = dict[str, Any]
 
 
 def message(text: str) -> Item:
@@ -72,7 +71,7 @@ def _shown(data: object) -> str:
     return "\n".join(f"  {line}" for line in lines)
 
 
-def _value(schema: _Schema) -> str:
+def _value(schema: Schema) -> str:
     """JSON text. An object is asked for field by field, unless the first line is the whole of it."""
     if not schema.get("properties"):
         return json.dumps(_read_as(_line(f"answer ({_hint(schema, schema)}): "), schema, schema), ensure_ascii=False)
@@ -80,31 +79,24 @@ def _value(schema: _Schema) -> str:
     for index, (name, field) in enumerate(schema["properties"].items()):
         required = name in schema.get("required", ())
         text = _line(f"{name} ({_hint(field, schema)}{'' if required else ', optional'}): ", required=required)
-        if index == 0 and text.lstrip().startswith("{") and _plain(field, schema).get("type") != "object":
+        if index == 0 and text.lstrip().startswith("{") and resolved(field, schema).get("type") != "object":
             return text
         if text.strip():
             value[name] = _read_as(text, field, schema)
     return json.dumps(value, ensure_ascii=False)
 
 
-def _plain(schema: _Schema, root: _Schema) -> _Schema:
-    """The schema with its reference followed, and with `X | None` as X."""
-    choices = [choice for choice in schema.get("anyOf", ()) if choice.get("type") != "null"]
-    schema = choices[0] if len(choices) == 1 else schema
-    return root["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
-
-
-def _hint(field: _Schema, root: _Schema) -> str:
-    field = _plain(field, root)
+def _hint(field: Schema, root: Schema) -> str:
+    field = resolved(field, root)
     if "enum" in field:
         return " or ".join(map(str, field["enum"]))
     hints = {"boolean": "y or n", "string": "text", "integer": "whole number", "number": "number", "array": "JSON list"}
     return hints.get(str(field.get("type")), "JSON")
 
 
-def _read_as(text: str, field: _Schema, root: _Schema) -> object:
+def _read_as(text: str, field: Schema, root: Schema) -> object:
     """Text that does not fit is sent as it is, and the server says what is wrong with it."""
-    field = _plain(field, root)
+    field = resolved(field, root)
     if field.get("type") == "string" or text in field.get("enum", ()):
         return text
     if field.get("type") == "boolean" and text.strip().lower() in _YES_OR_NO:

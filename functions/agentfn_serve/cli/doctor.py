@@ -14,6 +14,7 @@ from agentfn_serve.auth.authenticator import require_strong_keys
 from agentfn_serve.auth.discovery import fetch_keys
 from agentfn_serve.cli.app import add_app_argument, describe, load_host
 from agentfn_serve.cli.owner import run_and_close, store_name
+from agentfn_serve.telegram_settings import TelegramSettings
 
 Check = Callable[[], Awaitable[str]]
 
@@ -113,7 +114,7 @@ async def _authentication(host: Host) -> str:
         "API keys": settings.api_keys,
         "bearer tokens": settings.issuers,
         "the platform's identity": settings.platform_identity,
-        "Telegram's secret": settings.telegram_token,
+        "Telegram's secret": TelegramSettings.of(settings).token,
     }
     return ", ".join(name for name, value in sources.items() if value)
 

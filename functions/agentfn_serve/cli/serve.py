@@ -13,10 +13,11 @@ from agentfn_serve.asgi import build_app
 from agentfn_serve.auth import Authenticator
 from agentfn_serve.cli.app import add_app_argument, load_host
 from agentfn_serve.cli.listener import LimitedProtocol, listen
-from agentfn_serve.cli.worker import keep_setting_up, try_setup, work_and_maintain
+from agentfn_serve.cli.worker import build_targets, keep_setting_up, try_setup, work_and_maintain
 from agentfn_serve.monitoring.logs import log_turns
 from agentfn_serve.process import widen_thread_pool
 from agentfn_serve.protocols import PROTOCOLS
+from agentfn_serve.telegram_settings import TelegramSettings
 
 _GRACE_SECONDS = 7
 """How long turns get to finish after SIGTERM. Docker kills a process after ten."""
@@ -80,6 +81,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         self._tasks.append(asyncio.create_task(self._authenticator.warm()))
+        await build_targets(self.host)
         if not await try_setup(self.host):
             self._tasks.append(asyncio.create_task(keep_setting_up(self.host)))
         await super().startup(sockets)
@@ -110,7 +112,7 @@ def _banner(host: Host, authenticator: Authenticator, listener: socket.socket) -
     for label, name, path in (("A2A", "a2a", "/a2a/NAME"), ("MCP", "mcp", "/mcp"), ("AG-UI", "agui", "/agui/NAME")):
         if PROTOCOLS[name].installed:
             places[label] = url + path
-    if host.settings.telegram_token:
+    if TelegramSettings.of(host.settings).token:
         places["Telegram"] = f"{url}/telegram/NAME"
     width = max(10, *(len(target.name) for target in host.targets), 0)
     lines = ["agentfn is serving", *(f"  {t.name:{width}}  {t.kind:8}  {t.description}".rstrip() for t in host.targets)]

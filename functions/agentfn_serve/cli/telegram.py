@@ -4,10 +4,11 @@ import argparse
 import asyncio
 from urllib.parse import urlsplit
 
-from agentfn import Host, Settings, SetupError
+from agentfn import Host, SetupError
 from agentfn_serve.cli.app import add_app_argument, load_host
 from agentfn_serve.telegram.api import BotApi
 from agentfn_serve.telegram.updates import KINDS
+from agentfn_serve.telegram_settings import TelegramSettings
 
 _COMMANDS = [
     {"command": "new", "description": "Start a new conversation"},
@@ -30,15 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     host = load_host(arguments.app)
-    settings = host.settings
-    if not settings.telegram_token:
+    settings = TelegramSettings.of(host.settings)
+    if not settings.token:
         raise SetupError("Telegram is off. Set AGENTFN_TELEGRAM_TOKEN (from @BotFather), _SECRET and _USERS.")
     if arguments.status:
         print(asyncio.run(_status(settings)))
     elif arguments.remove:
         print(asyncio.run(_remove(settings)))
     else:
-        url = _address(arguments.url or settings.public_url, _target(host, arguments.target))
+        url = _address(arguments.url or host.settings.public_url, _target(host, arguments.target))
         print(asyncio.run(_register(settings, url)))
 
 
@@ -65,17 +66,17 @@ def _address(base: str | None, target: str) -> str:
     return url.geturl().rstrip("/").removesuffix(path) + path
 
 
-async def _register(settings: Settings, url: str) -> str:
+async def _register(settings: TelegramSettings, url: str) -> str:
     async with BotApi(settings) as api:
         name = await api.username()
-        webhook = {"url": f"{url}?bot={name}", "secret_token": settings.telegram_secret, "allowed_updates": KINDS}
+        webhook = {"url": f"{url}?bot={name}", "secret_token": settings.secret, "allowed_updates": KINDS}
         await api.call("setWebhook", webhook)
         if not await api.call("getMyCommands", {}):  # A menu that the owner wrote stays.
             await api.call("setMyCommands", {"commands": _COMMANDS})
     return f"@{name} now sends its updates to {url}"
 
 
-async def _status(settings: Settings) -> str:
+async def _status(settings: TelegramSettings) -> str:
     async with BotApi(settings) as api:
         info = await api.call("getWebhookInfo", {})
     return (
@@ -85,7 +86,7 @@ async def _status(settings: Settings) -> str:
     )
 
 
-async def _remove(settings: Settings) -> str:
+async def _remove(settings: TelegramSettings) -> str:
     async with BotApi(settings) as api:
         await api.call("deleteWebhook", {})
     return "The webhook is removed."

@@ -11,7 +11,6 @@ from agentfn_serve import monitoring
 from agentfn_serve.cli.app import add_app_argument, load_host
 from agentfn_serve.monitoring.logs import log_turns
 from agentfn_serve.process import widen_thread_pool
-from agentfn_serve.protocols import add_couriers
 
 _TIMER_SECONDS = 60
 _FIRST_TIMER_SECONDS = 5
@@ -29,7 +28,6 @@ def run(arguments: argparse.Namespace) -> None:
     log_turns()
     host = load_host(arguments.app)
     monitoring.start(host.settings)
-    add_couriers(host)
     asyncio.run(_until_signalled(host, arguments.concurrency))
 
 
@@ -44,10 +42,25 @@ async def _until_signalled(host: Host, concurrency: int) -> None:
 
 
 async def _work(host: Host, concurrency: int) -> None:
+    await build_targets(host)
     if not await try_setup(host):
         await keep_setting_up(host)
     print("agentfn is waiting for background turns.", file=sys.stderr)
     await work_and_maintain(host, concurrency)
+
+
+async def build_targets(host: Host) -> None:
+    """Call each factory once, so that a target that cannot be served safely stops the start.
+
+    Any other error is left for the first turn to report: the factory may need a caller, or a service that is down.
+    """
+    for target in host.targets:
+        try:
+            await host.probe(target.name)
+        except SetupError:
+            raise
+        except Exception:
+            continue
 
 
 async def try_setup(host: Host) -> bool:

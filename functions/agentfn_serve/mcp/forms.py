@@ -13,6 +13,7 @@ import msgspec
 
 from agentfn import Pause
 from agentfn_serve.mcp.rpc import Json, dump, parse
+from agentfn_serve.schemas import resolved, without
 
 _APPROVAL: Json = {
     "type": "object",
@@ -98,19 +99,9 @@ def _answer(root: Json, content: Mapping[str, Any]) -> Any:
 def _fields(root: Json) -> tuple[dict[str, Json], list[str]]:
     """The schema of each of the form's fields, and the names of those that the answer must have."""
     if "properties" not in root:
-        return {_VALUE: _spelt_out(root, root)}, [_VALUE]
-    fields = {name: _spelt_out(field, root) for name, field in root["properties"].items()}
+        return {_VALUE: resolved(root, root)}, [_VALUE]
+    fields = {name: resolved(field, root) for name, field in root["properties"].items()}
     return fields, [name for name in root.get("required", ()) if name in fields]
-
-
-def _spelt_out(field: Json, root: Json) -> Json:
-    """The schema with `X | None` as `X`, and a reference as what it refers to."""
-    choices = [choice for choice in field.get("anyOf", ()) if choice != {"type": "null"}]
-    if len(choices) == 1:
-        field = {**choices[0], **_without(field, "anyOf"), "nullable": True}
-    if "$ref" in field:
-        field = {**root.get("$defs", {}).get(field["$ref"].rpartition("/")[2], {}), **_without(field, "$ref")}
-    return field
 
 
 def _widget(field: Json) -> Json | None:
@@ -125,7 +116,7 @@ def _widget(field: Json) -> Json | None:
 
 
 def _json_widget(field: Json, root: Json) -> Json:
-    schema = msgspec.json.encode(_without(field, "nullable")).decode()
+    schema = msgspec.json.encode(without(field, "nullable")).decode()
     if '"$ref"' in schema and "$defs" not in field:
         schema += f", where $defs is {msgspec.json.encode(root.get('$defs')).decode()}"
     return {
@@ -143,7 +134,3 @@ def _from_text(field: Json, text: str) -> Any:
 
 def _is_texts(field: Json) -> bool:
     return field.get("type") == "array" and field.get("items") == {"type": "string"}
-
-
-def _without(schema: Json, name: str) -> Json:
-    return {key: value for key, value in schema.items() if key != name}

@@ -11,6 +11,12 @@ def label(paused: Turn) -> str:
     return f"mcp:{paused.id}"
 
 
+def paused_id(turn: Turn) -> str | None:
+    """The id of the paused turn that this one's `label` ties it to."""
+    prefix, _, rest = (turn.label or "").partition(":")
+    return rest if prefix == "mcp" else None
+
+
 def arguments(paused: Turn, answers: Json) -> TurnArguments:
     """The retry key makes a pause single use: the same answers get the first result again, and others are refused."""
     return {"parent": paused.id, "answers": answers, "idempotency_key": label(paused), "label": label(paused)}

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import mcp_types as types
@@ -12,6 +11,7 @@ from agentfn import AgentfnError, Busy, Conflict, Invalid, NotFound, TargetInfo,
 from agentfn_serve.mcp import forms, results, resuming
 from agentfn_serve.mcp.exchange import Exchange
 from agentfn_serve.mcp.rpc import TASKS, Json, RpcError, parse
+from agentfn_serve.tasks import Task, tasks_in
 
 _ASKS = "mcp:asks"
 """The label of a first turn whose client can show forms. Any other client's task ends at a pause."""
@@ -25,37 +25,27 @@ class _Params(BaseModel):
     responses: Json | None = Field(None, alias="inputResponses")
 
 
-@dataclass(frozen=True, slots=True)
-class _Task:
-    first: Turn
-    current: Turn
-    paused: Turn | None = None
-    """The turn that `current` answers."""
-    superseded: bool = False
-    """A new message came instead of an answer."""
-
-    @property
-    def status(self) -> str:
-        if self.superseded or self.current.status == "cancelled":
-            return "cancelled"
-        if not self.current.ended:
-            return "working"
-        # A failed turn is a tool's error. MCP keeps `failed` for those of JSON-RPC.
-        return "input_required" if self.current.pauses and _asks(self.first) else "completed"
+def _status(task: Task) -> str:
+    if task.state == "cancelled":
+        return "cancelled"
+    if not task.current.ended:
+        return "working"
+    # A failed turn is a tool's error. MCP keeps `failed` for those of JSON-RPC.
+    return "input_required" if task.pauses and _asks(task) else "completed"
 
 
 async def create(exchange: Exchange, target: TargetInfo, message: str | None, arguments: TurnArguments) -> Json:
     arguments = {"label": _ASKS if exchange.call.forms else None, **arguments, "background": True}
     turn = await exchange.service.host.run(target.name, message, caller=exchange.space.caller, **arguments)
-    return {**_summary(exchange, _Task(turn, turn)), "resultType": "task", "status": "working"}
+    return {**_summary(exchange, Task([turn])), "resultType": "task", "status": "working"}
 
 
 async def get(exchange: Exchange) -> Json:
     task = await _find(exchange, _params(exchange).task_id)
     wire = _summary(exchange, task)
-    if task.status == "input_required":
+    if _status(task) == "input_required":
         wire["inputRequests"] = forms.requests({pause.id: pause for pause in task.current.pauses})
-    elif task.status == "completed":
+    elif _status(task) == "completed":
         wire["result"] = results.of_turn(exchange, task.current)
     return wire
 
@@ -75,13 +65,13 @@ async def cancel(exchange: Exchange) -> Json:
     return {}
 
 
-async def _answer(exchange: Exchange, task: _Task, responses: Json) -> bool:
+async def _answer(exchange: Exchange, task: Task, responses: Json) -> bool:
     """Returns false if the answers cannot be taken yet."""
     turn = task.current
-    if task.status == "working" and task.paused:
-        waiting = {pause.id for pause in task.paused.pauses} - set(turn.extra.get("answered", ()))
+    if _status(task) == "working" and len(task.turns) > 1:
+        waiting = {pause.id for pause in task.turns[-2].pauses} - set(turn.extra.get("answered", ()))
         return waiting.isdisjoint(responses)
-    if task.status != "input_required":
+    if _status(task) != "input_required":
         return True
     pauses = {pause.id: pause for pause in turn.pauses}
     filled = forms.read(pauses, responses)
@@ -109,10 +99,10 @@ async def _go_on(exchange: Exchange, paused: Turn, answers: Json) -> bool:
     return True
 
 
-async def _stop(exchange: Exchange, task: _Task) -> None:
-    if task.status in ("working", "input_required"):
+async def _stop(exchange: Exchange, task: Task) -> None:
+    if _status(task) in ("working", "input_required"):
         with contextlib.suppress(Conflict):  # An answer got there first.
-            await exchange.space.cancel(task.current.id, paused=_asks(task.first))
+            await exchange.space.cancel(task.current.id, paused=_asks(task))
 
 
 def _params(exchange: Exchange) -> _Params:
@@ -123,44 +113,31 @@ def _params(exchange: Exchange) -> _Params:
     return parse(_Params, exchange.call.params)
 
 
-async def _find(exchange: Exchange, task_id: str) -> _Task:
+async def _find(exchange: Exchange, task_id: str) -> Task:
     try:
         first = await exchange.space.turn(task_id)
     except (NotFound, Invalid):
         first = None
     if first is None or not first.background:
         raise RpcError(types.INVALID_PARAMS, "No such task. Its thread may have been deleted.")
-    task = _Task(first, first)
-    if task.status == "input_required":
-        for turn in await exchange.space.all_turns(first.thread_id, since=first.id):
-            if task.status == "input_required":
-                task = _after(task, turn)
-    return task
+    if _status(Task([first])) != "input_required":
+        return Task([first])
+    turns = await exchange.space.all_turns(first.thread_id, since=first.id)
+    return next(iter(tasks_in(turns, lambda turn: turn.id == first.id, resuming.paused_id)), Task([first]))
 
 
-def _after(task: _Task, turn: Turn) -> _Task:
-    """The task once a turn of its thread is taken into account. A person may have answered over another protocol."""
-    paused = task.current
-    if turn.label == resuming.label(paused):
-        return _Task(task.first, turn, paused)
-    if turn.parent_id != paused.id or turn.status in ("failed", "cancelled"):
-        return task
-    spoke = any(message.role == "user" for message in turn.input)
-    return _Task(task.first, turn, paused, spoke and all(answer is False for answer in turn.answers.values()))
+def _asks(task: Task) -> bool:
+    return (task.turns[0].label or "").startswith("mcp:")
 
 
-def _asks(first: Turn) -> bool:
-    return (first.label or "").startswith("mcp:")
-
-
-def _summary(exchange: Exchange, task: _Task) -> Json:
+def _summary(exchange: Exchange, task: Task) -> Json:
     days = exchange.service.host.settings.retention_days
     return {
-        "taskId": task.first.id,
-        "status": task.status,
-        "statusMessage": f"thread_id: {task.first.thread_id}",
-        "createdAt": _timestamp(task.first.created_at),
-        "lastUpdatedAt": _timestamp(task.current.ended_at or task.current.created_at),
+        "taskId": task.id,
+        "status": _status(task),
+        "statusMessage": f"thread_id: {task.turns[0].thread_id}",
+        "createdAt": _timestamp(task.turns[0].created_at),
+        "lastUpdatedAt": _timestamp(task.updated_at),
         "ttlMs": int(days * 86_400_000) if days else None,
         "pollIntervalMs": _POLL_MILLISECONDS,
     }

@@ -2,6 +2,7 @@
 
 from agentfn import Courier, Host
 from agentfn_serve.telegram.webhook import error_response, routes
+from agentfn_serve.telegram_settings import TelegramSettings
 
 __all__ = ["courier", "error_response", "routes"]
 
@@ -10,4 +11,4 @@ def courier(host: Host) -> Courier:
     # Only a worker pays for importing an HTTP client.
     from agentfn_serve.telegram.delivery import TelegramCourier
 
-    return TelegramCourier(host.settings)
+    return TelegramCourier(TelegramSettings.of(host.settings))

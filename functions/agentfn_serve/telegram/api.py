@@ -11,7 +11,8 @@ import httpx2
 import msgspec
 from msgspec import Struct
 
-from agentfn import Settings, TurnFailed, Unavailable
+from agentfn import TurnFailed, Unavailable
+from agentfn_serve.telegram_settings import TelegramSettings
 
 _TRIES = 3
 _PATIENCE_SECONDS = 5
@@ -37,8 +38,8 @@ class _Answer(Struct):
 class BotApi:
     """Raises `Unavailable` for what may pass, and `Rejected` for what will not. Neither holds the token."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._token, self._origin = settings.telegram_token or "", settings.telegram_api
+    def __init__(self, settings: TelegramSettings) -> None:
+        self._token, self._origin = settings.token or "", settings.api
         secure = self._origin.startswith("https:")  # Plain HTTP is loopback, which no proxy should see.
         self._client = httpx2.AsyncClient(verify=_tls(), trust_env=secure, timeout=httpx2.Timeout(20, connect=5))
 

@@ -6,15 +6,16 @@ from collections.abc import Awaitable, Callable
 from agent_framework import Message
 from msgspec.structs import replace
 
-from agentfn import Ended, Settings, Turn, TurnStream, Unavailable, telemetry
+from agentfn import Ended, Turn, TurnStream, Unavailable, telemetry
 from agentfn_serve.telegram import answer, files
 from agentfn_serve.telegram.address import Address
 from agentfn_serve.telegram.api import BotApi, Rejected
 from agentfn_serve.telegram.preview import Preview
+from agentfn_serve.telegram_settings import TelegramSettings
 
 
 class TelegramCourier:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TelegramSettings) -> None:
         self._settings = settings
 
     async def fetch(self, address: str, input: list[Message]) -> list[Message]:

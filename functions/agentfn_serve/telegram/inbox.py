@@ -20,6 +20,7 @@ from agentfn import (
 from agentfn_serve.telegram import files, mentions, notices
 from agentfn_serve.telegram.address import Address, read_button
 from agentfn_serve.telegram.updates import Message, Press, User
+from agentfn_serve.telegram_settings import TelegramSettings
 
 _KEY_REUSED = "idempotency_key_reused"
 _TOAST_LENGTH = 200
@@ -32,7 +33,8 @@ class Inbox:
 
     def __init__(self, host: Host, target: str, arguments: TurnArguments) -> None:
         self._host, self._target, self._arguments = host, target, arguments
-        self._bot_id = (host.settings.telegram_token or "").partition(":")[0]
+        self._settings = TelegramSettings.of(host.settings)
+        self._bot_id = (self._settings.token or "").partition(":")[0]
 
     async def message(self, update_id: int, message: Message, username: str) -> dict[str, Any] | None:
         reading, sender = mentions.read(message, self._bot_id, username), message.sender
@@ -97,7 +99,7 @@ class Inbox:
 
     def _space(self, user: User, message: Message) -> Space | None:
         """The user's own, if the allow-list lets them in."""
-        if self._host.settings.telegram_users.isdisjoint(("*", str(user.id))):
+        if self._settings.users.isdisjoint(("*", str(user.id))):
             return None
         claims = {"chat_id": message.chat.id, "chat_type": message.chat.type, "username": user.username}
         return self._host.space(Caller(f"telegram:{user.id}", claims=claims), self._arguments.get("protocol"))

@@ -13,6 +13,7 @@ from agentfn import AgentfnError, NotFound, TooLarge, Unauthenticated, Unavailab
 from agentfn_serve.telegram import mentions
 from agentfn_serve.telegram.inbox import Inbox
 from agentfn_serve.telegram.updates import Update
+from agentfn_serve.telegram_settings import TelegramSettings
 from agentfn_serve.web import Service, check_json, json_response, plain_error, read_body
 
 _NOTICE_SECONDS = 3
@@ -29,7 +30,7 @@ def error_response(service: Service, request: Request, error: AgentfnError) -> R
 class _Webhook:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._settings = service.host.settings
+        self._settings = TelegramSettings.of(service.host.settings)
         self._username: str | None = None
 
     async def receive(self, request: Request) -> Response:
@@ -57,7 +58,7 @@ class _Webhook:
             telemetry.log.warning("A notice was not delivered. %s", str(error) or "Telegram took too long.")
 
     def _authenticate(self, request: Request) -> None:
-        if (secret := self._settings.telegram_secret) is None:
+        if (secret := self._settings.secret) is None:
             raise NotFound("Telegram is off here. Set AGENTFN_TELEGRAM_TOKEN, _SECRET and _USERS.")
         sent = request.headers.get("x-telegram-bot-api-secret-token", "")
         if not hmac.compare_digest(sent.encode(), secret.encode()):

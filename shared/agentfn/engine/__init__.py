@@ -1,1 +1,1 @@
-"""Runs turns: it joins a target to a thread, in the foreground or from a queue."""
+"""Runs one turn on one thread: claim it, then prepare, execute and end."""

@@ -15,9 +15,9 @@ from agentfn.tables import Write
 from agentfn.targets.base import Target, TurnContext
 from agentfn.targets.output import Output
 from agentfn.targets.usage import UsageMeter
+from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import Ledger
 from agentfn.threads.records import Open, Progress
-from agentfn.threads.seat import Lease
 from agentfn.turn import Turn
 
 

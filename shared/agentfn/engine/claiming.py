@@ -16,10 +16,10 @@ from agentfn.threads import views
 from agentfn.threads.addresses import thread_of, turn_ref
 from agentfn.threads.claim import ClaimRequest, Repeat, claim
 from agentfn.threads.history import rows_to_read
+from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.reading import read_turn
 from agentfn.threads.records import Open
-from agentfn.threads.seat import Lease
 from agentfn.threads.thread import Thread
 from agentfn.turn import Turn
 
@@ -105,7 +105,7 @@ def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimReq
         key=request.key,
         body=request.fingerprint() if request.key else "",
         label=request.label if stored else None,
-        turns=0 if request.background else rows_to_read(None if request.resent else target.history_turns),
+        turns=0 if request.background else rows_to_read(None if request.match_transcript else target.history_turns),
     )
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Protocol
 
@@ -12,9 +12,9 @@ from agentfn.clock import Clock
 from agentfn.engine.stop import Stop
 from agentfn.engine.stream import TurnStream
 from agentfn.queues import Queue
+from agentfn.registry import Registry
 from agentfn.settings import Settings
 from agentfn.tables import Table
-from agentfn.targets.base import Target
 from agentfn.threads.owner import Owner
 from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
@@ -39,7 +39,7 @@ class Engine:
         self,
         settings: Settings,
         clock: Clock,
-        targets: Mapping[str, Target],
+        targets: Registry,
         table: Callable[[], Table],
         queue: Callable[[], Queue],
     ) -> None:

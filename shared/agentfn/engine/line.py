@@ -9,8 +9,8 @@ from agentfn.ids import TurnRef
 from agentfn.threads import rewrite
 from agentfn.threads.addresses import address_of
 from agentfn.threads.ending import end_expired
+from agentfn.threads.lease import with_entry
 from agentfn.threads.records import Head, Open, TurnRow
-from agentfn.threads.seat import with_entry
 from agentfn.threads.thread import Change, Thread
 
 GROUP_SECONDS = 2

@@ -7,7 +7,7 @@ from typing import Any
 from agent_framework import Message
 
 from agentfn import telemetry
-from agentfn.engine import resent
+from agentfn.engine import transcript_match
 from agentfn.engine.attempt import Attempt
 from agentfn.errors import AgentfnError, Invalid
 from agentfn.identity import digest
@@ -49,9 +49,9 @@ async def prepare(attempt: Attempt, patience: float, cleanup: AsyncExitStack) ->
     past, new, hashes = Past(), request.input, None
     if lease:
         parent = await lease.wait(patience)
-        if request.resent:
+        if request.match_transcript:
             parent, new, request = await _match_transcript(lease.thread, parent, request)
-            hashes = resent.marks_of(new)
+            hashes = transcript_match.marks_of(new)
         if not request.start_over:
             past = await _load_past(lease.thread, parent, attempt.target, new)
     messages, answers = ([], {}) if request.start_over else _split(request, past, new)
@@ -72,7 +72,7 @@ async def prepare(attempt: Attempt, patience: float, cleanup: AsyncExitStack) ->
 async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, list[Message], TurnRequest]:
     """The last turn that the caller's transcript still has, what is new in it, and the request without old answers."""
     chain = await ancestors(thread, tip)
-    match = resent.read(chain, request.input, request.answers)
+    match = transcript_match.read(chain, request.input, request.answers)
     if first := match.repeats:
         raise Repeat(TurnRef(thread.id, first.position, first.nonce), thread.live(thread.head))
     return (
@@ -98,7 +98,11 @@ def _split(request: TurnRequest, past: Past, new: list[Message]) -> tuple[list[M
     answers: dict[str, Any] = dict(request.answers)
     for result in results:
         first = answers.setdefault(result.call_id or "", result)
-        if first is not result and first != result and not (request.resent and result.call_id in request.answers):
+        if (
+            first is not result
+            and first != result
+            and not (request.match_transcript and result.call_id in request.answers)
+        ):
             raise Invalid(f"`{result.call_id}` has two different answers.", code="invalid_answer", param="answers")
     if answers:
         _check_answers(request, past, answers)

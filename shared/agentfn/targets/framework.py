@@ -4,9 +4,11 @@ Nothing private is touched at import, so that `compatibility.py` can report a na
 """
 
 import functools
+import pkgutil
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import agent_framework
 from agent_framework import AgentSession, Content, FunctionInvocationContext, FunctionTool, Message
 
 from agentfn.transcript import without_controls
@@ -14,12 +16,41 @@ from agentfn.transcript import without_controls
 if TYPE_CHECKING:
     from agent_framework import Workflow, WorkflowCheckpoint, WorkflowExecutor
 
+TESTED_MINORS = ("1.26",)
 APPROVAL_STATE = "tool_approval"
 """The key of a session's state under which the framework keeps pending approvals."""
 ATTRIBUTION = "_attribution"
 """The property with which the framework marks where it found a message. It is true of one run only."""
 
 Invoke = Callable[[FunctionTool, Mapping[str, Any]], Awaitable[Any]]
+
+
+def is_tested() -> bool:
+    return ".".join(agent_framework.__version__.split(".")[:2]) in TESTED_MINORS
+
+
+def missing_names() -> list[str]:
+    """The private names that this module uses and the installed framework lacks, as far as its classes show them."""
+    wanted = (
+        "FunctionTool._invoke_function",
+        "AgentExecutor._build_invocation_messages",
+        "BaseChatClient._inner_get_response",
+        "_workflows._checkpoint_encoding._RestrictedUnpickler",
+        "_workflows._checkpoint_encoding._REGISTERED_CHECKPOINT_TYPE_KEYS",
+    )
+    missing = []
+    for name in wanted:
+        try:
+            pkgutil.resolve_name(f"agent_framework.{name}")
+        except (ImportError, AttributeError):
+            missing.append(name)
+    return missing
+
+
+def missing_attributes(tool_of_an_agent: FunctionTool, nested: "WorkflowExecutor") -> list[str]:
+    """The same, for the names that only an instance has and that no resumed sample would miss."""
+    wanted = ((tool_of_an_agent, "_wrapped_agent"), (nested, "_propagate_request"))
+    return [f"{type(holder).__name__}.{name}" for holder, name in wanted if not hasattr(holder, name)]
 
 
 def forget_pending_approvals(session: AgentSession) -> None:

@@ -12,10 +12,10 @@ from agentfn.tables import Insert, Put, Write
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.ending import without_expired
 from agentfn.threads.erasure import refuse_if_removed_since
+from agentfn.threads.lease import Lease
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import Head, Mark, Open, RetryKey, TurnRow
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
-from agentfn.threads.seat import Lease
 from agentfn.threads.thread import Change, Thread, no_such_thread, no_such_turn
 
 _LATE_SECONDS = 1

@@ -12,8 +12,8 @@ from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Insert, Put, Write
 from agentfn.threads.claim import Repeat, runs_again
 from agentfn.threads.ending import Lost, without_expired
+from agentfn.threads.lease import ENDING_TRIES, Lease
 from agentfn.threads.records import EFFECTS, Answered, Effect, Head
-from agentfn.threads.seat import ENDING_TRIES, Lease
 from agentfn.threads.thread import Change, Thread
 
 DECLINED = digest("declined")

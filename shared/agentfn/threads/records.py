@@ -274,7 +274,7 @@ class Progress(Record, frozen=True, kw_only=True):
     value: bytes = b"null"
 
 
-class Delivery(Record, frozen=True, kw_only=True):
+class PendingReply(Record, frozen=True, kw_only=True):
     """A background turn's result has yet to reach this courier."""
 
     courier: str

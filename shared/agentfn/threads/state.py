@@ -4,8 +4,8 @@ import zstandard
 
 from agentfn.errors import Unreadable
 from agentfn.tables import Write
+from agentfn.threads.lease import Lease
 from agentfn.threads.records import Blob, Patch, TurnRow, state_key
-from agentfn.threads.seat import Lease
 from agentfn.threads.thread import Thread
 
 _LONGEST_CHAIN = 100

@@ -318,7 +318,6 @@ async def test_a_target_is_unknown_over_a_protocol_that_it_is_not_served_on(inst
     [
         {"name": "A"},
         {"name": "a b"},
-        {"protocols": ["grpc"]},
         {"protocols": "mcp"},
         {"history_turns": -1},
         {"per_turn": True},

@@ -8,7 +8,7 @@ import pytest
 from agentfn import Restarted, Text, Turn, Unavailable
 from agentfn_serve import asgi_app
 from agentfn_serve.a2a import handler
-from agentfn_serve.a2a.tasks import Task
+from agentfn_serve.a2a.tasks import ContextTask
 from agentfn_serve.a2a.updates import Updates
 from tests.serve.a2a.clients import fresh
 from tests.support.hosts import ALICE, Instances
@@ -78,7 +78,7 @@ async def test_a_failure_in_the_middle_of_a_subscription_ends_it_with_an_error(h
 
 def test_a_restart_takes_back_the_text_of_the_lost_attempt():
     turn = Turn(id="resp_1", thread_id="conv_1", target="a", status="running", created_at=0)
-    updates, shown = Updates(Task(turn.id, "c", [turn])), ""
+    updates, shown = Updates(ContextTask([turn], context_id="c")), ""
     for event in [Text(0, "Kept"), Text(0, "."), Text(1, "Lost"), Restarted(2, void=1), Text(3, "Again.")]:
         for update in updates.of(event):
             shown = (shown if update.append else "") + update.artifact.parts[0].text

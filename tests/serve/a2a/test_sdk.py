@@ -33,14 +33,7 @@ asyncio.run(main())
 assert "invoke_agent" in told.getvalue()
 assert "SECRET" not in told.getvalue(), told.getvalue()
 assert '"name": "a2a.' not in told.getvalue()
-print(*{"fastapi", "mcp", "mcp_types", "ag_ui", "agentfn_serve.responses", "agentfn_serve.telegram"} & set(sys.modules))
-
-from a2a.server.routes import add_a2a_routes_to_fastapi, create_agent_card_routes
-from a2a.types import AgentCard
-from fastapi import FastAPI
-
-add_a2a_routes_to_fastapi(app := FastAPI(), agent_card_routes=create_agent_card_routes(AgentCard()))
-assert "/.well-known/agent-card.json" in app.openapi()["paths"]
+print(*{"mcp", "mcp_types", "ag_ui", "agentfn_serve.responses", "agentfn_serve.telegram"} & set(sys.modules))
 """
 
 

@@ -35,7 +35,7 @@ def test_with_no_command_they_are_listed(capsys):
         ("def f(:", "", "serve", "SyntaxError: invalid syntax (mine.py, line 1)"),
         ("\nimport nope", "", "serve", "No module named 'nope' (mine.py, line 2)"),
         ("host = 3", "", "worker", "no Host named `host`"),
-        (HOST + "host.add_agent('a b', None)", "", "serve", "A target's name"),
+        (HOST + "host.add_agent('a b', list)", "", "serve", "A target's name"),
         (HOST, "AGENTFN_STOR=x", "serve", "Did you mean AGENTFN_STORE?"),
         (HOST, 'AGENTFN_API_KEYS="abc', "worker", "Line 1 of .env"),
         (HOST, "", "serve --host 0.0.0.0", "Set AGENTFN_API_KEYS"),

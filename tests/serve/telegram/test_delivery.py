@@ -8,6 +8,7 @@ import pytest
 
 from agentfn import Settings, Unavailable
 from agentfn_serve.telegram.api import BotApi
+from agentfn_serve.telegram_settings import TelegramSettings
 from tests.support.process import wait_until
 from tests.support.telegram import BOT, TOKEN, Refusal, Telegram
 from tests.support.web import WebServer
@@ -166,7 +167,7 @@ async def test_a_proxy_is_used_and_never_sees_the_token(monkeypatch):
         monkeypatch.setenv("https_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "")
         env = telegram.env | {"AGENTFN_TELEGRAM_API": telegram.url.replace("http:", "https:")}
-        async with BotApi(Settings.load(env)) as api:
+        async with BotApi(TelegramSettings.of(Settings.load(env))) as api:
             with pytest.raises(Unavailable) as raised:
                 await asyncio.wait_for(api.username(), 60)
     assert seen[0].startswith(f"CONNECT 127.0.0.1:{telegram.port} ")

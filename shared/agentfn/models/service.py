@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 from urllib.parse import urlsplit
 
 from agentfn.environ import Environ
 from agentfn.errors import SetupError
-from agentfn.settings import detect_platform, split_url
-
-if TYPE_CHECKING:
-    from agent_framework import BaseChatClient
+from agentfn.setting_types import split_url
 
 _OPENAI = tuple(f"OPENAI_{name}" for name in ("API_KEY", "BASE_URL", "MODEL", "CHAT_MODEL", "CHAT_COMPLETION_MODEL"))
 _AZURE = tuple(
@@ -32,34 +29,13 @@ class ModelService:
     client_id: str | None = None
 
 
-def model_client(environ: Mapping[str, str] | None = None) -> "BaseChatClient[Any]":
-    """A chat client for the model that the environment or `.env` names, or for the offline demo model if none does.
-
-    The client asks its service to store nothing. Each call returns a new one, and all of them share connections.
-    """
-    variables = Environ.load() if environ is None else Environ(environ)
-    if not uses_demo_model(variables):
-        service = _service(variables)
-        from agentfn.openai_clients import chat_client
-
-        return chat_client(service)
-    if detect_platform(variables):
-        raise SetupError(
-            "No model is set, and the demo model does not run on Azure or Lambda. "
-            "Set AZURE_OPENAI_ENDPOINT and AZURE_OPENAI_MODEL, or OPENAI_API_KEY and OPENAI_MODEL."
-        )
-    from agentfn.demo_model import DemoChatClient
-
-    return DemoChatClient()
-
-
 def uses_demo_model(environ: Mapping[str, str]) -> bool:
     """Whether no variable names a model, so that `model_client()` gives the demo model."""
     variables = environ if isinstance(environ, Environ) else Environ(environ)
     return not any(name in variables for name in _OPENAI + _AZURE)
 
 
-def _service(environ: Environ) -> ModelService:
+def service_of(environ: Environ) -> ModelService:
     openai, azure = ([name for name in names if environ.resolved(name)] for names in (_OPENAI, _AZURE))
     if openai and azure:
         raise SetupError(

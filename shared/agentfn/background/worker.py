@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from agentfn import telemetry
-from agentfn.engine.background import work_until
+from agentfn.background.work import work_until
 from agentfn.engine.engine import Engine
 from agentfn.engine.stop import Stop
 from agentfn.errors import SetupError, Unavailable

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import httpx2
 from agent_framework import BaseChatClient, Content, Message
@@ -11,14 +11,12 @@ from agent_framework_openai import OpenAIChatClient, OpenAIChatCompletionClient
 from openai import AsyncAzureOpenAI, AsyncOpenAI, DefaultAsyncHttpxClient
 
 from agentfn.errors import SetupError
-
-if TYPE_CHECKING:
-    from agentfn.models import ModelService
+from agentfn.models.service import ModelService
 
 _AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
 
 
-def chat_client(service: "ModelService") -> BaseChatClient[Any]:
+def chat_client(service: ModelService) -> BaseChatClient[Any]:
     if service.kind != "compatible":
         return _ResponsesClient(model=service.model, async_client=_sdk_client(service))
     return _ChatCompletionsClient(
@@ -65,7 +63,7 @@ class _ChatCompletionsClient(_StoresNothing, OpenAIChatCompletionClient[Any]):
 
 
 @functools.lru_cache(maxsize=8)
-def _sdk_client(service: "ModelService") -> AsyncOpenAI:
+def _sdk_client(service: ModelService) -> AsyncOpenAI:
     if service.kind == "azure":
         return AsyncAzureOpenAI(
             base_url=service.base_url,

@@ -1,4 +1,4 @@
-"""All that one owner has stored: listing, exporting and erasing it, a page at a time."""
+"""All that one owner has stored, as JSON records, a page at a time."""
 
 import asyncio
 import base64
@@ -8,65 +8,21 @@ from typing import Any
 
 import msgspec
 
-from agentfn.errors import Invalid, NotFound, Unreadable
+from agentfn.errors import Invalid, NotFound
 from agentfn.ids import LAST_POSITION
 from agentfn.threads import views
-from agentfn.threads.erasure import mark_erased
-from agentfn.threads.owner import Owner, parse_index_key
+from agentfn.threads.listing import listed
+from agentfn.threads.metadata import read_metadata
+from agentfn.threads.owner import Owner
 from agentfn.threads.reading import read_turn
-from agentfn.threads.records import METADATA, Blob, Head, TurnRow, turn_key
-from agentfn.threads.removal import erase_listed
+from agentfn.threads.records import Head, TurnRow, turn_key
 from agentfn.threads.state import load_state
 from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
 from agentfn.turn import Turn
 
 _AT_ONCE = 25
-_NOTICE_SECONDS = 0.5
-"""What a running turn gets for the renewal, due every third of its lease, that tells it of the erase."""
 _CURSOR = re.compile(r"([0-9a-f]{32}\.[0-9a-f.]{40,100})\.([0-9a-f]{1,6})")
-
-
-async def listed(
-    store: ThreadStore, owner: Owner, prefix: str, after: str = "", page: int = _AT_ONCE
-) -> AsyncIterator[tuple[Thread, Head]]:
-    """The live threads whose index keys start with `prefix`, newest first for each user."""
-    async for rows in store.scan(owner.index, prefix, after and prefix + after, page):
-        found = [parse_index_key(row.key) for row in rows]
-        threads = [Thread(store, partition) for partition, _ in found]
-        heads = await asyncio.gather(*(thread.refresh() for thread in threads))
-        for thread, head, (_, generation) in zip(threads, heads, found, strict=True):
-            if head and head.generation == generation and thread.is_live(head):
-                yield thread, head
-
-
-async def erase(store: ThreadStore, owner: Owner, prefix: str) -> AsyncIterator[int]:
-    """Yields the number of threads erased so far. What it has done stays done, so a second call finishes the job.
-
-    It ends only when the turns that it cut off have had time to notice, so that none of them calls a model afterwards.
-    """
-    count, noticed_by, unreadable = 0, 0.0, list[Unreadable]()
-    now = asyncio.get_running_loop().time
-
-    async def erase_one(key: str) -> bool:
-        nonlocal noticed_by
-        try:
-            head = await Thread(store, parse_index_key(key)[0]).refresh()
-            was_live = await erase_listed(store, owner.index, key)
-        except Unreadable as error:  # It stays as it is, and must not keep the others.
-            unreadable[:] = [error]
-            return False
-        if head and any(entry.holder and entry.expires > store.clock.now() for entry in head.open):
-            noticed_by = now() + store.settings.lease_seconds / 3 + _NOTICE_SECONDS
-        return was_live
-
-    await mark_erased(store, owner, all_users=not prefix)
-    async for rows in store.scan(owner.index, prefix, page=_AT_ONCE):
-        count += sum(await asyncio.gather(*(erase_one(row.key) for row in rows)))
-        yield count
-    await asyncio.sleep(noticed_by - now())
-    if unreadable:
-        raise unreadable[0]
 
 
 async def export(
@@ -110,11 +66,6 @@ async def _turns(thread: Thread, head: Head, below: int) -> AsyncIterator[tuple[
                 yield row.position, views.ended_turn(thread.id, head.target or "", row)
     for entry in reversed(waiting):
         yield entry.position, await read_turn(thread, entry)
-
-
-async def read_metadata(thread: Thread) -> dict[str, str]:
-    blob = await thread.get(METADATA, Blob)
-    return msgspec.json.decode(blob.data, type=dict[str, str]) if blob else {}
 
 
 async def _thread_record(thread: Thread, head: Head) -> dict[str, Any]:

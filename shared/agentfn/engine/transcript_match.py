@@ -25,7 +25,7 @@ _parts = msgspec.json.Decoder(list[Part]).decode
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Match:
     """What a request comes to, once all that its thread already has is taken out."""
 
     standing: int
@@ -41,29 +41,29 @@ def marks_of(messages: Sequence[Message]) -> tuple[str, ...]:
     return tuple(filter(None, map(_mark, messages)))
 
 
-def read(chain: Sequence[TurnRow], transcript: Sequence[Message], answers: Mapping[str, Any]) -> Reading:
+def read(chain: Sequence[TurnRow], transcript: Sequence[Message], answers: Mapping[str, Any]) -> Match:
     """An edited or regenerated turn falls, with all after it. Answers that are sent again make none fall."""
     standing, new = _match(chain, transcript, answers)
     if answers:
-        return _without_repeats(chain, Reading(standing, new, answers))
+        return _without_repeats(chain, Match(standing, new, answers))
     number = None if transcript[-1].role == "user" else _reply_removed(chain, transcript)
     if number and (not new or number == standing):  # The ledger gives an approved tool's first result again.
         sent = {content.call_id for message in new for content in message.contents}
         given = {pause: answer for pause, answer in _answers_of(chain[number]).items() if pause not in sent}
-        return Reading(*_match(chain[:number], transcript, given), given)
-    return Reading(standing, new, answers)
+        return Match(*_match(chain[:number], transcript, given), given)
+    return Match(standing, new, answers)
 
 
-def _without_repeats(chain: Sequence[TurnRow], reading: Reading) -> Reading:
-    fresh, last = dict(reading.answers), 0
+def _without_repeats(chain: Sequence[TurnRow], match: Match) -> Match:
+    fresh, last = dict(match.answers), 0
     for number, row in enumerate(chain):
         for pause, first in _answers_of(row).items():
             if pause in fresh:
                 if not _same_answer(chain[number - 1], pause, fresh.pop(pause), first):
                     raise already_answered()
                 last = number
-    goes_on = fresh or (reading.new and last < reading.standing)
-    return Reading(reading.standing, reading.new, fresh, None if goes_on else chain[last])
+    goes_on = fresh or (match.new and last < match.standing)
+    return Match(match.standing, match.new, fresh, None if goes_on else chain[last])
 
 
 def _same_answer(asker: TurnRow, pause_id: str, answer: Any, first: Any) -> bool:

@@ -18,10 +18,11 @@ from agent_framework import (
     Message,
     ResponseStream,
     UsageDetails,
+    validate_chat_options,
 )
 from agent_framework.observability import ChatTelemetryLayer
 
-from agentfn.demo_values import Schema, fill
+from agentfn.models.demo_values import Schema, fill
 
 NOTICE = "This is the demo model, not an AI."
 _MAX_MESSAGES = 10
@@ -35,7 +36,7 @@ class _RawDemoChatClient(BaseChatClient[Any]):
         self, *, messages: Sequence[Message], stream: bool, options: Mapping[str, Any], **kwargs: Any
     ) -> Awaitable[ChatResponse] | ResponseStream[ChatResponseUpdate, ChatResponse]:
         async def updates() -> AsyncIterator[ChatResponseUpdate]:
-            reply = _reply(messages, await self._validate_options(options))
+            reply = _reply(messages, await validate_chat_options(dict(options)))
             pieces = [reply]
             if stream and reply.text:
                 pieces = [Content.from_text(word) for word in re.findall(r"\s*\S+", reply.text)]
@@ -47,7 +48,10 @@ class _RawDemoChatClient(BaseChatClient[Any]):
                 finish_reason="stop" if reply.text else "tool_calls",
             )
 
-        response = self._build_response_stream(updates(), response_format=options.get("response_format"))
+        def whole(seen: Sequence[ChatResponseUpdate]) -> ChatResponse:
+            return ChatResponse.from_updates(seen, output_format_type=options.get("response_format"))
+
+        response = ResponseStream(updates(), finalizer=whole)
         return response if stream else response.get_final_response()
 
 

@@ -10,7 +10,7 @@ from agentfn.engine.stream import Feed, TurnStream
 from agentfn.errors import NotFound, Unavailable
 from agentfn.tables import Delete, Put
 from agentfn.threads import views
-from agentfn.threads.records import Delivery, Head, delivery_key
+from agentfn.threads.records import Head, PendingReply, delivery_key
 from agentfn.threads.thread import Change, Thread
 from agentfn.turn import Ended, Turn
 
@@ -31,7 +31,7 @@ class _TakenOver(Unavailable):
 class Dispatch:
     """One worker's go at one delivery. It holds the delivery's row, as a lease, only while it sends the result."""
 
-    def __init__(self, engine: Engine, thread: Thread, position: int, delivery: Delivery) -> None:
+    def __init__(self, engine: Engine, thread: Thread, position: int, delivery: PendingReply) -> None:
         self.courier = engine.couriers[delivery.courier]()
         self.address = delivery.address
         self.feed = Feed()
@@ -81,14 +81,14 @@ class Dispatch:
                 return left
         return 1
 
-    async def _ahead(self) -> Delivery | None:
+    async def _ahead(self) -> PendingReply | None:
         """The oldest delivery of an earlier turn that has ended, if it is still on its way."""
         thread = self._thread
         positions = {delivery_key(n): n for n in range(max(self._position - _ORDER_TURNS, 1), self._position)}
         if not positions:
             return None
         for row in await thread.store.read(thread.partition, min(positions), max(positions), _ORDER_TURNS):
-            position, delivery = positions[row.key], await thread.decode(row, Delivery)
+            position, delivery = positions[row.key], await thread.decode(row, PendingReply)
             turn = None if self._check(thread.head).entry(position) else await thread.turn(position)
             if (
                 turn
@@ -104,7 +104,7 @@ class Dispatch:
 
         async def decide(head: Head | None) -> Change | None:
             nonlocal left
-            head, found = self._check(head), await self._thread.get(self._key, Delivery)
+            head, found = self._check(head), await self._thread.get(self._key, PendingReply)
             left = None if found is None else max(found.held_until - self._clock.now(), 0)
             if found is None or left:
                 return None
@@ -161,7 +161,7 @@ class Dispatch:
 
         async def decide(head: Head | None) -> Change:
             head = self._check(head)
-            if await self._thread.get(self._key, Delivery) not in (self._held, new):
+            if await self._thread.get(self._key, PendingReply) not in (self._held, new):
                 raise _TakenOver
             return Change(head, [Put(self._key, self._thread.encode(self._key, new))])
 

@@ -10,14 +10,14 @@ from dataclasses import replace as with_fields
 from msgspec.structs import replace
 
 from agentfn import limits, telemetry
+from agentfn.background.accept import request_of
+from agentfn.background.event_log import EventLog
+from agentfn.background.groups import merge_group
+from agentfn.background.replies import Dispatch
 from agentfn.clock import poll_delays
 from agentfn.engine.attempt import Attempt, Listener
-from agentfn.engine.delivery import Dispatch
 from agentfn.engine.engine import Engine
-from agentfn.engine.event_log import EventLog
 from agentfn.engine.follow import read_events
-from agentfn.engine.groups import merge_group
-from agentfn.engine.jobs import request_of
 from agentfn.engine.line import wake_next
 from agentfn.engine.run import run_attempt
 from agentfn.engine.stop import Stop, Stopped
@@ -29,12 +29,13 @@ from agentfn.targets.output import Output
 from agentfn.threads import views
 from agentfn.threads.addresses import parse_address
 from agentfn.threads.ending import Lost, end_without_holder, extra_of, without_expired
+from agentfn.threads.lease import Lease, with_entry
 from agentfn.threads.records import (
     PENDING,
-    Delivery,
     Head,
     Job,
     Open,
+    PendingReply,
     Progress,
     chunks_prefix,
     delivery_key,
@@ -42,7 +43,6 @@ from agentfn.threads.records import (
     progress_key,
     scratch_prefix,
 )
-from agentfn.threads.seat import Lease, with_entry
 from agentfn.threads.thread import Change, Thread, broken_chain
 from agentfn.turn import Part, Restarted
 
@@ -155,7 +155,7 @@ async def _run(engine: Engine, lease: Lease, stop: Stop, dispatch: Dispatch | No
     try:
         job = await merge_group(engine, lease, await _job_of(lease))
         name = lease.check(lease.thread.head).target or ""
-        target = engine.targets.get(name.casefold()) or _RemovedTarget(name=name)
+        target = engine.targets.get(name) or _RemovedTarget(name=name)
         request = request_of(job, target.name, lease.entry)
         with telemetry.watch(target.name, queued_id=lease.ref.id, parent=job.trace):
             await run_attempt(
@@ -211,7 +211,7 @@ class _ToStore(Listener):
 
 
 async def _dispatch(engine: Engine, thread: Thread, ref: TurnRef) -> Dispatch | None:
-    delivery = await thread.get(delivery_key(ref.position), Delivery) if engine.couriers else None
+    delivery = await thread.get(delivery_key(ref.position), PendingReply) if engine.couriers else None
     return (
         Dispatch(engine, thread, ref.position, delivery) if delivery and delivery.courier in engine.couriers else None
     )

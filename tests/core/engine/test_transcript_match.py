@@ -50,7 +50,7 @@ async def host(instances):
 def send(host):
     """Sends a transcript or, as another protocol would, one text."""
     return lambda input, **more: host.run(
-        "a", input, caller=ALICE, thread="t", resent=not isinstance(input, str), **more
+        "a", input, caller=ALICE, thread="t", match_transcript=not isinstance(input, str), **more
     )
 
 

@@ -8,7 +8,7 @@ from agent_framework import Agent, Content, Message, chat_middleware, tool
 from pydantic import BaseModel, Field
 
 from agentfn import model_client
-from agentfn.demo_model import NOTICE
+from agentfn.models.demo import NOTICE
 
 
 def demo(**arguments):

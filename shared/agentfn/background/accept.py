@@ -24,9 +24,9 @@ from agentfn.targets.base import Target
 from agentfn.threads import views
 from agentfn.threads.addresses import address_of
 from agentfn.threads.codec import PLAIN
+from agentfn.threads.lease import Lease
 from agentfn.threads.owner import Owner
-from agentfn.threads.records import PENDING, Delivery, Job, Mark, Open, delivery_key, job_key
-from agentfn.threads.seat import Lease
+from agentfn.threads.records import PENDING, Job, Mark, Open, PendingReply, delivery_key, job_key
 from agentfn.turn import Turn
 
 
@@ -39,7 +39,7 @@ class _Arguments(Struct, omit_defaults=True):
     owner: tuple[str, str]
     answers: dict[str, Any]
     options: dict[str, Any]
-    resent: bool = False
+    match_transcript: bool = msgspec.field(default=False, name="resent")
     context: str | None = None
     shared: msgspec.Raw = msgspec.Raw(b"null")
     start_over: bool = False
@@ -54,7 +54,7 @@ def job_of(request: TurnRequest) -> Job:
         (request.owner.root, request.owner.user),
         dict(request.answers),
         dict(request.options),
-        request.resent,
+        request.match_transcript,
         request.context,
         msgspec.Raw(request.shared),
         request.start_over,
@@ -74,7 +74,7 @@ def request_of(job: Job, target: str, entry: Open) -> TurnRequest:
         answers=arguments.answers,
         options=arguments.options,
         background=True,
-        resent=arguments.resent,
+        match_transcript=arguments.match_transcript,
         start_over=arguments.start_over,
         context=arguments.context,
         shared=bytes(arguments.shared),
@@ -135,7 +135,7 @@ async def _hand_over(attempt: Attempt, lease: Lease) -> Turn:
     await engine.store.write(PENDING, [Put(address, PLAIN.encode(PENDING, address, Mark(created=engine.clock.now())))])
     writes = await thread.stage(job_key(position), job, lease.check)
     if request.reply:
-        delivery = Delivery(courier=request.reply.courier, address=request.reply.address)
+        delivery = PendingReply(courier=request.reply.courier, address=request.reply.address)
         writes.append(Put(delivery_key(position), thread.encode(delivery_key(position), delivery)))
     await engine.enqueue(address, GROUP_SECONDS if request.group else 0)
     lease.stop_renewing()

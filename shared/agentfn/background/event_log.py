@@ -9,8 +9,8 @@ import msgspec
 from agentfn.engine.stream import coalesce
 from agentfn.errors import Unavailable
 from agentfn.tables import Write
+from agentfn.threads.lease import Lease
 from agentfn.threads.records import Blob, Progress, events_key, progress_key
-from agentfn.threads.seat import Lease
 from agentfn.turn import Part, Restarted
 
 FLUSH_SECONDS = 0.2

@@ -6,8 +6,8 @@ from agentfn.engine.engine import Engine
 from agentfn.engine.line import try_to_enqueue
 from agentfn.messages import decode_messages, encode_messages
 from agentfn.threads.ending import end_without_holder
+from agentfn.threads.lease import Lease
 from agentfn.threads.records import Head, Job, Open, job_key
-from agentfn.threads.seat import Lease
 from agentfn.threads.thread import Change
 
 _LARGEST = 20

@@ -1,0 +1,1 @@
+"""Work on whole owners or the whole store: export, erase, rekey and probes."""
