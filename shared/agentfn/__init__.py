@@ -36,6 +36,7 @@ from agentfn.settings import Settings
 from agentfn.space import Space
 from agentfn.tables import Table
 from agentfn.turn import (
+    Citation,
     Ended,
     Event,
     File,
@@ -58,6 +59,7 @@ __all__ = [
     "Authenticate",
     "Busy",
     "Caller",
+    "Citation",
     "ClientTool",
     "Clock",
     "Conflict",

@@ -9,6 +9,11 @@ import msgspec
 from agent_framework import AgentResponse, Content, Message
 from msgspec import Struct
 
+PHASE = "phase"
+"""The property of a text that says whether its model meant it as `commentary` or as the `final_answer`."""
+REFUSAL = {"model_output_kind": "refusal"}
+"""The properties with which the framework marks a text as a refusal."""
+
 
 class _Stored(Struct, array_like=True, omit_defaults=True, gc=False):
     role: str
@@ -48,6 +53,10 @@ def json_or_text(text: str) -> Any:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError):
         return text
+
+
+def is_refusal(content: Content) -> bool:
+    return content.additional_properties.get("model_output_kind") == "refusal"
 
 
 def data_bytes(uri: str) -> bytes:

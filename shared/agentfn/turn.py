@@ -12,6 +12,7 @@ from typing import Any, Literal
 import msgspec
 from agent_framework import Message
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentfn.errors import AgentfnError
 from agentfn.messages import decode_messages
@@ -24,12 +25,29 @@ class _Part(Struct, frozen=True, omit_defaults=True, gc=False):
     """Counts up from 0 within the turn."""
 
 
+class Citation(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A source for the characters from `start` up to `end`, counted from the beginning of their part."""
+
+    start: int
+    end: int
+    title: str = ""
+    url: str | None = None
+    file_id: str | None = None
+    """A file that the model's provider holds."""
+
+
 class Text(_Part, frozen=True, tag="text"):
     text: str
     author: str | None = None
     """The workflow step that is speaking."""
     progress: bool = False
-    """A workflow's intermediate output, which is not part of the answer."""
+    """Not part of the answer: a workflow's intermediate output, or what a model says before a structured answer."""
+    phase: str | None = None
+    """`commentary` or `final_answer`, from a model that tells them apart."""
+    refusal: bool = False
+    """The model declined, and this is its explanation."""
+    citations: tuple[Citation, ...] = ()
+    """In a stream, these may come in an event of their own, with no text."""
 
 
 class Reasoning(_Part, frozen=True, tag="reasoning"):
@@ -62,6 +80,10 @@ class File(_Part, frozen=True, tag="file"):
     """A link, or a `data:` URI."""
     media_type: str | None = None
     name: str | None = None
+    call_id: str | None = None
+    """The tool call that returned this file. The file follows that call's `ToolResult`."""
+    progress: bool = False
+    """The answer is structured, so a protocol must keep this file out of the answer's text."""
 
 
 class Step(_Part, frozen=True, tag="step"):
@@ -162,7 +184,25 @@ class Turn:
     @property
     def text(self) -> str:
         """The answer, with a blank line between its parts."""
-        return "\n\n".join(part.text for part in self.output if isinstance(part, Text) and not part.progress)
+        return "\n\n".join(part.text for part in self._answer)
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The answer's sources, with their places counted from the beginning of `text`."""
+        found, offset = list[Citation](), 0
+        for part in self._answer:
+            found += [replace(each, start=each.start + offset, end=each.end + offset) for each in part.citations]
+            offset += len(part.text) + 2
+        return found
+
+    @property
+    def refused(self) -> bool:
+        """Whether the model declined to answer. `text` is then its explanation."""
+        return any(part.refusal for part in self._answer)
+
+    @property
+    def _answer(self) -> list[Text]:
+        return [part for part in self.output if isinstance(part, Text) and not part.progress]
 
     def unless_failed(self) -> "Turn":
         """The turn itself. If it failed, its error is raised instead."""

@@ -12,6 +12,7 @@ from agentfn_serve.a2a.errors import details, wording
 from agentfn_serve.a2a.inbound import MESSAGE_ID
 from agentfn_serve.a2a.parts import file_part, json_part, part_of
 from agentfn_serve.a2a.tasks import ContextTask
+from agentfn_serve.sources import source_fields
 from agentfn_serve.tasks import State
 from agentfn_serve.web import as_text
 
@@ -46,6 +47,7 @@ def reply_of(task: ContextTask) -> wire.Message:
     parts = [part for artifact in _artifacts(task.current) for part in artifact.parts]
     message = agent_message(task, task.current, "answer", parts)
     message.ClearField("task_id")
+    describe(message, task.current)
     return message
 
 
@@ -61,6 +63,14 @@ def millis(task: ContextTask) -> int:
 
 def answer_artifact(turn: Turn, part: wire.Part) -> wire.Artifact:
     return wire.Artifact(artifact_id=item_id("art", turn.id, "answer"), name="answer", parts=[part])
+
+
+def describe(answer: wire.Artifact | wire.Message, turn: Turn) -> None:
+    """Add what is known of the answer once it has ended."""
+    citations = [source_fields(source) for source in turn.citations]
+    for name, value in (("cutShort", turn.cut_short), ("refusal", turn.refused), ("citations", citations)):
+        if value:
+            answer.metadata.update({name: value})
 
 
 def file_artifact(turn: Turn, file: File) -> wire.Artifact:
@@ -88,8 +98,7 @@ def _artifacts(turn: Turn) -> Iterator[wire.Artifact]:
     files, text = [part for part in turn.output if isinstance(part, File)], turn.text
     if text or (turn.status == "completed" and not files):
         artifact = answer_artifact(turn, structured(turn) or wire.Part(text=text))
-        if turn.cut_short:
-            artifact.metadata["cutShort"] = turn.cut_short
+        describe(artifact, turn)
         yield artifact
     for file in files:
         yield file_artifact(turn, file)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from a2a.types import a2a_pb2 as wire
 
 from agentfn import Ended, Event, File, Restarted, Step, Text, Turn
-from agentfn_serve.a2a.outbound import agent_message, answer_artifact, file_artifact, status_of, structured
+from agentfn_serve.a2a.outbound import agent_message, answer_artifact, describe, file_artifact, status_of, structured
 from agentfn_serve.a2a.tasks import ContextTask
 
 Update = wire.TaskStatusUpdateEvent | wire.TaskArtifactUpdateEvent
@@ -35,7 +35,7 @@ class Updates:
         match event:
             case Text(progress=True):
                 self._progress.append(event)
-            case Text():
+            case Text() if event.text:
                 gap = "\n\n" if self._answer and self._answer[-1].part != event.part else ""
                 self._answer.append(event)
                 yield self._text(gap + event.text, append=self._begun)
@@ -69,8 +69,7 @@ class Updates:
         data = structured(turn)
         update = self._artifact(answer_artifact(turn, data or wire.Part(text="")), last=True)
         update.append = data is None
-        if turn.cut_short:
-            update.artifact.metadata["cutShort"] = turn.cut_short
+        describe(update.artifact, turn)
         yield update
 
     def _artifact(self, artifact: wire.Artifact, *, last: bool) -> wire.TaskArtifactUpdateEvent:

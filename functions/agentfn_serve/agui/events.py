@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from agentfn import (
     AgentfnError,
+    Citation,
     Ended,
     Event,
     File,
@@ -28,6 +29,7 @@ from agentfn import (
 )
 from agentfn_serve.agui.inputs import RunInput
 from agentfn_serve.agui.interrupts import interrupt
+from agentfn_serve.sources import source_fields
 from agentfn_serve.web import as_text, sse
 
 _PROTOCOL_VERSION = "1.0"
@@ -80,8 +82,15 @@ class Encoder:
     def _encode(self, event: Event) -> bytes:
         if isinstance(event, Text | Reasoning):
             opening = b"" if event.part == self._part else self._close() + self._open(event)
-            return b"%s%s%s}\n\n" % (opening, self._delta, _json(event.text))
+            if isinstance(event, Text) and event.citations:
+                self._closing += b"".join([self._about(event, "citation", each) for each in event.citations])
+            return b"%s%s%s}\n\n" % (opening, self._delta, _json(event.text)) if event.text else opening
         return self._close() + self._other(event)
+
+    def _about(self, text: Text, name: str, source: Citation | None = None) -> bytes:
+        """AG-UI's messages have no field for a source or a refusal, so a custom event follows the message."""
+        value = {"messageId": item_id("rs" if text.progress else "msg", self._turn_id, text.part)}
+        return sse({"type": "CUSTOM", "name": name, "value": value | (source_fields(source) if source else {})})
 
     def _other(self, event: Event) -> bytes:
         match event:
@@ -96,6 +105,7 @@ class Encoder:
                 return self._result(self._approvals.get(event.call_id, event.call_id), event.result, event.part)
             case File():
                 value = {"url": event.uri, "mimeType": event.media_type, "name": event.name}
+                value["toolCallId"] = self._approvals.get(event.call_id or "", event.call_id)
                 return sse({"type": "CUSTOM", "name": "file", "value": {k: v for k, v in value.items() if v}})
             case Step():
                 return self._step(event)
@@ -114,6 +124,8 @@ class Encoder:
         self._part, self._parent = event.part, message_id if is_answer else None
         self._delta = b'data: {"type":"%s_CONTENT","messageId":"%s","delta":' % (kind.encode(), message_id.encode())
         self._closing = sse({"type": f"{kind}_END", **named})
+        if isinstance(event, Text) and event.refusal:
+            self._closing += self._about(event, "refusal")
         if is_answer:
             author = {"name": event.author} if event.author else {}
             return sse({"type": "TEXT_MESSAGE_START", **named, "role": "assistant", **author})

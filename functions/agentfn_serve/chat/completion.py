@@ -6,7 +6,20 @@ from typing import Any
 
 import msgspec
 
-from agentfn import AgentfnError, Conflict, Ended, Event, File, Pause, Reasoning, Started, Text, Turn, json_or_text
+from agentfn import (
+    AgentfnError,
+    Citation,
+    Conflict,
+    Ended,
+    Event,
+    File,
+    Pause,
+    Reasoning,
+    Started,
+    Text,
+    Turn,
+    json_or_text,
+)
 from agentfn_serve.chat.request import REQUEST_APPROVAL
 from agentfn_serve.openai_wire.fields import DONE, renamed
 from agentfn_serve.web import plain_error, sse
@@ -25,24 +38,39 @@ _encode = msgspec.json.Encoder().encode
 
 
 class _Narration:
-    """Sorts parts into the answer and the reasoning, with a blank line between those of each."""
+    """Sorts parts into the answer, a refusal and the reasoning, with a blank line between those of each."""
 
     def __init__(self) -> None:
+        self.annotations: list[dict[str, Any]] = []
         self._last: dict[str, int] = {}
+        self._length = self._start = 0
+        """How long the answer is, and where its latest part begins."""
 
     def tell(self, part: Text | Reasoning | File) -> tuple[str, str]:
         """The message's field, and the text to add to it."""
         if isinstance(part, File):
             image = "!" if (part.media_type or "").startswith("image/") else ""
-            field, label, text = "content", "", f"{image}[{part.name or 'file'}]({part.uri})"
+            field = "reasoning_content" if part.progress else "content"
+            label, text = "", f"{image}[{part.name or 'file'}]({part.uri})"
         elif isinstance(part, Text) and not part.progress:
-            field, label, text = "content", "", part.text
+            field, label, text = "refusal" if part.refusal else "content", "", part.text
         else:
             field, label, text = "reasoning_content", part.author or "", part.text
-        if (last := self._last.get(field)) == part.part:
-            return field, text
-        self._last[field] = part.part
-        return field, ("" if last is None else "\n\n") + (f"{label}: {text}" if label else text)
+        if (last := self._last.get(field)) != part.part:
+            self._last[field], gap = part.part, "" if last is None else "\n\n"
+            self._start = self._length + len(gap)
+            text = gap + (f"{label}: {text}" if label else text)
+        if field == "content":
+            self._length += len(text)
+            if isinstance(part, Text) and part.citations:
+                self.annotations += [_annotation(source, self._start) for source in part.citations]
+        return field, text
+
+
+def _annotation(source: Citation, offset: int) -> dict[str, Any]:
+    """The API has only this one kind, so a source that is a file has its name and an empty link."""
+    place = {"start_index": source.start + offset, "end_index": source.end + offset}
+    return {"type": "url_citation", "url_citation": {"url": source.url or "", "title": source.title, **place}}
 
 
 def completion(turn: Turn) -> dict[str, Any]:
@@ -53,8 +81,14 @@ def completion(turn: Turn) -> dict[str, Any]:
         if isinstance(part, Text | Reasoning | File):
             field, text = narration.tell(part)
             texts.setdefault(field, []).append(text)
-    message: dict[str, Any] = {"role": "assistant", "content": None if turn.pauses else "", "refusal": None}
+    message: dict[str, Any] = {
+        "role": "assistant",
+        "content": None if turn.pauses or turn.refused else "",
+        "refusal": None,
+    }
     message |= {field: "".join(pieces) for field, pieces in texts.items()}
+    if narration.annotations:
+        message["annotations"] = narration.annotations
     if turn.pauses:
         message["tool_calls"] = [_tool_call(pause) for pause in turn.pauses]
     choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(turn)}
@@ -74,6 +108,8 @@ async def chunks(batches: AsyncGenerator[list[Event], None], *, usage: bool) -> 
                     template = _template(event.turn)
                     ready.append(template % (b'{"role":"assistant","content":""}', b"null"))
                 elif isinstance(event, Ended):
+                    if narration.annotations:  # In one chunk: the SDK cannot join lists that have no indexes.
+                        ready.append(template % (_encode({"annotations": narration.annotations}), b"null"))
                     ready += _last_chunks(event.turn, template, usage)
             yield b"".join(ready)
 

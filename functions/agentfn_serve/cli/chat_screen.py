@@ -37,7 +37,7 @@ class Screen:
 
     def show(self, event: Event) -> None:
         match event:
-            case Event(type="response.output_text.delta"):
+            case Event(type="response.output_text.delta" | "response.refusal.delta"):
                 self._write(sys.stdout, event.delta)
             case Event(type="response.reasoning_summary_text.delta"):
                 self._write(sys.stderr, event.delta, _FAINT)
@@ -68,9 +68,13 @@ class Screen:
         if item.type == "mcp_call":
             outcome = f"failed: {item.error['content']}" if item.error else item.output or ""
             self.note(f"← {item.name} {_gist(outcome)}")
-        for file in (file for part in item.content for file in part["annotations"]):
-            place = "open the thread in the playground to see it" if file["url"].startswith("data:") else file["url"]
-            self.note(f"File {file['title'] or file['media_type']}: {place}")
+        for source in (source for part in item.content for source in part.get("annotations", ())):
+            url, title = source.get("url", ""), source.get("title") or source.get("filename")
+            if "media_type" in source:
+                place = "open the thread in the playground to see it" if url.startswith("data:") else url
+                self.note(f"File {title or source['media_type']}: {place}")
+            else:
+                self.note(" ".join(filter(None, ("Source:", title, url))))
 
     def _account(self, response: Response) -> None:
         if response.incomplete_details:

@@ -10,6 +10,7 @@ from mcp_types.version import is_version_at_least
 from agentfn import AgentfnError, File, Pause, Turn, as_json
 from agentfn_serve.mcp.exchange import Exchange
 from agentfn_serve.mcp.rpc import Json, dump
+from agentfn_serve.sources import source_fields, source_list
 from agentfn_serve.web import as_text
 
 OUTPUT_SCHEMA: Json = {
@@ -22,6 +23,8 @@ OUTPUT_SCHEMA: Json = {
         "files": {"type": "array", "items": {"type": "object"}, "description": "The files in the content."},
         "pauses": {"type": "array", "items": {"type": "object"}, "description": "What a paused turn waits for."},
         "cut_short": {"type": "string", "description": "Why the answer is not whole."},
+        "citations": {"type": "array", "items": {"type": "object"}, "description": "The answer's sources."},
+        "refusal": {"type": "boolean", "description": "The model declined, and the text says why."},
     },
     "required": ["text", "status"],
 }
@@ -38,6 +41,8 @@ def of_turn(exchange: Exchange, turn: Turn, note: str = "") -> Json:
     text = "\n\n".join(filter(None, [turn.text, note, *advice]))
     files = [part for part in turn.output if isinstance(part, File)]
     blocks = [_file_block(turn, file, exchange.call.version) for file in files]
+    if sources := source_list(turn):
+        blocks.append(types.TextContent(text=sources))
     if turn.cut_short:
         blocks.append(types.TextContent(text=f"The answer was cut short: {turn.cut_short}."))
     more = {
@@ -45,6 +50,8 @@ def of_turn(exchange: Exchange, turn: Turn, note: str = "") -> Json:
         "files": [_file_entry(file) for file in files] or None,
         "pauses": [_pause_entry(pause) for pause in turn.pauses] or None,
         "cut_short": turn.cut_short,
+        "citations": [source_fields(source) for source in turn.citations] or None,
+        "refusal": turn.refused or None,
     }
     return _result(text, turn.status, thread_id, blocks, more)
 

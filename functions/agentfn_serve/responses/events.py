@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from agentfn import (
     AgentfnError,
+    Citation,
     Ended,
     Event,
     File,
@@ -47,7 +48,7 @@ async def stream(batches: AsyncGenerator[list[Event], None], after: int = -1) ->
 
 @dataclass(frozen=True, slots=True)
 class _Voice:
-    """The names that differ between a message's text and a reasoning item's."""
+    """The names that differ between a message's text, a refusal and a reasoning item's text."""
 
     part_events: str
     text_events: str
@@ -56,6 +57,7 @@ class _Voice:
 
 
 _MESSAGE = _Voice("response.content_part", "response.output_text", "content_index", {"logprobs": []})
+_REFUSAL = _Voice("response.content_part", "response.refusal", "content_index", {})
 _SUMMARY = _Voice("response.reasoning_summary_part", "response.reasoning_summary_text", "summary_index", {})
 
 
@@ -66,7 +68,8 @@ class _Speech:
     where: dict[str, Any]
     delta: bytes
     """A delta event, with gaps for its text and its number."""
-    pieces: list[str]
+    pieces: list[str] = field(default_factory=list)
+    citations: list[Citation] = field(default_factory=list)
 
 
 class _Writer:
@@ -84,7 +87,7 @@ class _Writer:
         for event in batch:
             speech = self._speech
             if speech and isinstance(event, Text | Reasoning) and event.part == speech.first.part:
-                self._say(speech, event.text)
+                self._say(speech, event)
             else:
                 self._begin(event)
         chunks, self._chunks = self._chunks, []
@@ -128,16 +131,22 @@ class _Writer:
                 self._end(event.turn)
 
     def _start_speech(self, first: Text | Reasoning) -> None:
-        item = items.spoken_item(self._turn, first, None, "in_progress")
-        voice = _MESSAGE if isinstance(item, items.MessageItem) else _SUMMARY
+        item = items.spoken_item(self._turn, first, "in_progress")
+        voice = _SUMMARY
+        if isinstance(item, items.MessageItem) and isinstance(first, Text):
+            voice = _REFUSAL if first.refusal else _MESSAGE
         where = {"item_id": item.id, "output_index": self._add(item, first.part), voice.index: 0}
-        self._emit(f"{voice.part_events}.added", **where, part=_text_part(voice, ""))
+        self._emit(f"{voice.part_events}.added", **where, part=_content(voice, _with_text(first, "", [])))
         kind = f"{voice.text_events}.delta"
         delta = sse({"type": kind, **where, **voice.more}, kind)[:-3] + b',"delta":%b,"sequence_number":%d}\n\n'
-        self._speech = _Speech(first, voice, where, delta, [])
-        self._say(self._speech, first.text)
+        self._speech = _Speech(first, voice, where, delta)
+        self._say(self._speech, first)
 
-    def _say(self, speech: _Speech, text: str) -> None:
+    def _say(self, speech: _Speech, event: Text | Reasoning) -> None:
+        if isinstance(event, Text) and event.citations:
+            speech.citations += event.citations
+        if not (text := event.text):
+            return
         speech.pieces.append(text)
         self._number += 1
         if self._number > self._after:
@@ -147,9 +156,14 @@ class _Writer:
         speech, self._speech = self._speech, None
         if speech:
             text, voice, where = "".join(speech.pieces), speech.voice, speech.where
-            self._emit(f"{voice.text_events}.done", **where, **voice.more, text=text)
-            self._emit(f"{voice.part_events}.done", **where, part=_text_part(voice, text))
-            self._done(where["output_index"], items.spoken_item(self._turn, speech.first, text, status))
+            whole = _with_text(speech.first, text, speech.citations)
+            for index, source in enumerate(speech.citations if voice is _MESSAGE else ()):
+                added = {"annotation_index": index, "annotation": items.annotation(source)}
+                self._emit("response.output_text.annotation.added", **where, **added)
+            said = {"refusal" if voice is _REFUSAL else "text": text}
+            self._emit(f"{voice.text_events}.done", **where, **voice.more, **said)
+            self._emit(f"{voice.part_events}.done", **where, part=_content(voice, whole))
+            self._done(where["output_index"], items.spoken_item(self._turn, whole, status))
 
     def _start_call(self, call: ToolCall) -> None:
         item = items.call_item(self._turn, call, "in_progress")
@@ -204,5 +218,11 @@ class _Writer:
             self._chunks.append(sse({"type": kind, "sequence_number": self._number, **fields}, kind))
 
 
-def _text_part(voice: _Voice, text: str) -> dict[str, Any]:
-    return items.output_text(text) if voice is _MESSAGE else items.summary_text(text)
+def _with_text(part: Text | Reasoning, text: str, citations: list[Citation]) -> Text | Reasoning:
+    return replace(part, text=text, citations=tuple(citations)) if isinstance(part, Text) else replace(part, text=text)
+
+
+def _content(voice: _Voice, part: Text | Reasoning) -> dict[str, Any]:
+    if isinstance(part, Text) and voice is not _SUMMARY:
+        return items.text_content(part)
+    return items.summary_text(part.text)

@@ -4,13 +4,13 @@ An item's id holds its turn and its place there: a part's number, `p` and a paus
 input message's, with `c` and a content's if the item is one call or result.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agent_framework import Content
 from msgspec import Struct
 
-from agentfn import File, Pause, Reasoning, Text, ToolCall, ToolResult, Turn, item_id, paused_turn
+from agentfn import Citation, File, Pause, Reasoning, Text, ToolCall, ToolResult, Turn, item_id, paused_turn
 from agentfn_serve.web import as_text
 
 
@@ -28,6 +28,7 @@ class MessageItem(Item, tag="message"):
     role: str
     status: str
     content: list[dict[str, Any]]
+    phase: str | None = None
 
 
 class ReasoningItem(Item, tag="reasoning"):
@@ -76,7 +77,7 @@ def output_items(turn: Turn) -> list[Item]:
     for part in turn.output:
         match part:
             case Text() | Reasoning():
-                items.append(spoken_item(turn, part, part.text, "completed"))
+                items.append(spoken_item(turn, part, "completed"))
             case File():
                 items.append(file_item(turn, part))
             case ToolCall():
@@ -89,17 +90,30 @@ def output_items(turn: Turn) -> list[Item]:
     return items + pause_items(turn) if turn.pauses else items
 
 
-def spoken_item(turn: Turn, part: Text | Reasoning, text: str | None, status: str) -> MessageItem | ReasoningItem:
-    """A workflow's progress is a reasoning item, which keeps it out of `output_text`. With no text, it is empty."""
-    if isinstance(part, Text) and not part.progress:
-        content, id = [] if text is None else [output_text(text)], item_id("msg", turn.id, part.part)
-        return MessageItem(id=id, role="assistant", status=status, content=content, author=part.author)
-    summary, id = [] if text is None else [summary_text(text)], item_id("rs", turn.id, part.part)
+def spoken_item(turn: Turn, part: Text | Reasoning, status: str) -> MessageItem | ReasoningItem:
+    """Progress with no phase is a reasoning item, which keeps it out of `output_text`. In progress, it is empty."""
+    empty = status == "in_progress"
+    if isinstance(part, Text) and (part.phase or not part.progress):
+        content, id = [] if empty else [text_content(part)], item_id("msg", turn.id, part.part)
+        phase = "commentary" if part.progress else part.phase
+        return MessageItem(id=id, role="assistant", status=status, content=content, author=part.author, phase=phase)
+    summary, id = [] if empty else [summary_text(part.text)], item_id("rs", turn.id, part.part)
     return ReasoningItem(id=id, summary=summary, author=part.author, progress=isinstance(part, Text))
 
 
-def output_text(text: str) -> dict[str, Any]:
-    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+def text_content(part: Text) -> dict[str, Any]:
+    return {"type": "refusal", "refusal": part.text} if part.refusal else output_text(part.text, part.citations)
+
+
+def output_text(text: str, citations: Sequence[Citation] = ()) -> dict[str, Any]:
+    return {"type": "output_text", "text": text, "annotations": list(map(annotation, citations)), "logprobs": []}
+
+
+def annotation(source: Citation) -> dict[str, Any]:
+    if source.url is None:
+        return {"type": "file_citation", "file_id": source.file_id or "", "filename": source.title, "index": source.end}
+    place = {"start_index": source.start, "end_index": source.end}
+    return {"type": "url_citation", "url": source.url, "title": source.title, **place}
 
 
 def summary_text(text: str) -> dict[str, Any]:
@@ -108,9 +122,11 @@ def summary_text(text: str) -> dict[str, Any]:
 
 def file_item(turn: Turn, file: File) -> MessageItem:
     """The API's only place for a file that is in no file store is a citation."""
-    citation = {"type": "url_citation", "url": file.uri, "title": file.name or "", "start_index": 0, "end_index": 0}
+    citation = annotation(Citation(0, 0, file.name or "", file.uri))
     content = output_text("") | {"annotations": [citation | {"media_type": file.media_type}]}
-    return MessageItem(id=item_id("msg", turn.id, file.part), role="assistant", status="completed", content=[content])
+    # The SDK would try to parse the empty text as the structured answer, unless it is commentary.
+    id, phase = item_id("msg", turn.id, file.part), "commentary" if file.progress else None
+    return MessageItem(id=id, role="assistant", status="completed", content=[content], phase=phase)
 
 
 def call_item(turn: Turn, call: ToolCall, status: str) -> ServerCall:

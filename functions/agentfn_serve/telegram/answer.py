@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from agentfn import File, Pause, Turn, data_bytes, paused_turn
+from agentfn_serve.sources import source_list
 from agentfn_serve.telegram import notices
 from agentfn_serve.telegram.address import Address, button_data, read_button
 from agentfn_serve.telegram.files import NOT_FOR_BOT
@@ -32,6 +33,8 @@ def calls(address: Address, turn: Turn) -> list[Call]:
     if address.starts_over:
         return _notice(address, notices.STARTED_OVER)
     said = _messages(address, markdown(turn.text))
+    if sources := source_list(turn):
+        said += _notice(address, sources)
     for part in turn.output:
         if isinstance(part, File):
             said += _file(address, part)

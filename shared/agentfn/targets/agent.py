@@ -108,6 +108,8 @@ class _PreparedAgent:
 
         messages, options = [*responses, *unseen, *self.new], self._run_options(resuming=bool(responses))
         context.announces_tools = context.output.streaming
+        format = options.get("response_format") or getattr(agent, "default_options", {}).get("response_format")
+        context.output.structured = structured = bool(format) and format != {"type": "text"}
         if isinstance(agent, RawAgent):
             guarded = _with_history(agent, history, own_history)
             install(guarded, [TOOL_GUARD, TRANSCRIPT_GUARD] if responses or own_history else [TOOL_GUARD])
@@ -117,8 +119,7 @@ class _PreparedAgent:
                 install(inner)
             response = await _respond(agent, history.messages + messages, session, options, context.output)
         context.meter.report(response.usage_details)
-        formatted = options.get("response_format") or getattr(agent, "default_options", {}).get("response_format")
-        context.output.conclude(_answer(response, last_only=bool(formatted)))
+        context.output.conclude(_answer(response, last_only=structured))
 
         new, reply = self.new, without_controls(said_in(response.messages))
         if isinstance(agent, RawAgent) and not (own_history or unseen):

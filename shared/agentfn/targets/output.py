@@ -1,13 +1,15 @@
 """Turns the framework's contents into a turn's events, and keeps the parts that they add up to."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
+from typing import cast
 
 import msgspec
 from agent_framework import Content
 from msgspec.structs import replace
 
-from agentfn.turn import File, Part, Reasoning, Restarted, Step, Text, ToolCall, ToolResult
+from agentfn.messages import PHASE, is_refusal
+from agentfn.turn import Citation, File, Part, Reasoning, Restarted, Step, Text, ToolCall, ToolResult
 
 
 def arguments_text(arguments: object) -> str:
@@ -31,8 +33,26 @@ def join(events: Iterable[Part | Restarted]) -> list[Part]:
 
 def merge(pieces: list[Part]) -> Part:
     """One event for several pieces of the same text."""
-    first = pieces[0]
-    return first if len(pieces) == 1 else replace(first, text="".join([piece.text for piece in pieces]))  # type: ignore[union-attr]
+    first, texts = pieces[0], cast(list[Text], pieces)
+    if len(pieces) == 1:
+        return first
+    text = "".join([piece.text for piece in texts])
+    if isinstance(first, Text):
+        return replace(first, text=text, citations=tuple([each for piece in texts for each in piece.citations]))
+    return replace(first, text=text)
+
+
+def _citations(content: Content, start: int, end: int) -> Iterator[Citation]:
+    """A text's sources. It lies from `start` to `end` in its part, and a source with no place covers all of it."""
+    for source in content.annotations or ():
+        url: str | None = source.get("url")
+        file_id, title = source.get("file_id"), source.get("title") or ""
+        if file_id and url and "://" not in url:  # The framework puts a file's name where a link belongs.
+            url, title = None, title or url
+        own = source.get("annotated_regions_coordinate_space") != "source" and source.get("annotated_regions")
+        places = [(start + each.get("start_index", 0), start + each.get("end_index", 0)) for each in own or ()]
+        if url or file_id or title:
+            yield from (Citation(*place, title, url, file_id) for place in places or [(start, end)])
 
 
 class Output:
@@ -42,9 +62,15 @@ class Output:
         self.streaming = streaming
         self.count = 0
         """How many parts have been started."""
+        self.structured = False
+        """The answer must be JSON, so anything else that the model says is kept apart from it."""
         self._emit = emit
         self._events: list[Part | Restarted] = []
-        self._speaking: tuple[type, str | None, bool] | None = None
+        self._speaking: tuple[object, ...] | None = None
+        self._aside = False
+        """Whether the open text is kept out of the answer."""
+        self._length = self._block = 0
+        """How long the open text is, and where in it the model's latest block began."""
         self._calls: dict[str, tuple[str, list[str]]] = {}
         self._running: dict[str, tuple[str, str, str | None]] = {}
         self._announced: set[str] = set()
@@ -65,35 +91,37 @@ class Output:
         for content in contents:
             match content.type:
                 case "text":
-                    if text := self._unsaid(content, Text) if content.merge_mode == "replace" else content.text:
-                        self.text(text, author, progress)
+                    self._say(content, author, progress)
                 case "text_reasoning":
                     if text := self._unsaid(content, Reasoning) if content.merge_mode == "replace" else content.text:
-                        self._add(Reasoning(self._part_for(Reasoning, author, False), text, author))
+                        self._add(Reasoning(self._part_for((Reasoning, author)), text, author))
                 case "function_call":
                     self._collect(content)
                 case "function_result":
                     self._result(content, author)
                 case "data" | "uri":
-                    self._add(File(self._next(), content.uri or "", content.media_type, content.name))
+                    self._file(content, None)
                 case "image_generation_tool_result" | "code_interpreter_tool_result":
                     outputs = content.outputs if isinstance(content.outputs, list) else [content.outputs]
                     self.add(item for item in outputs if isinstance(item, Content) and item.uri)
 
     def text(self, text: str, author: str | None = None, progress: bool = False) -> None:
-        self._add(Text(self._part_for(Text, author, progress), text, author, progress))
+        self._say(Content("text", text=text), author, progress)
 
     def conclude(self, answer: str) -> None:
         """Make this the stored answer if it differs from what was sent, as when middleware redacts a finished one."""
         parts = self.parts
         texts = [part for part in parts if isinstance(part, Text)]
-        if not texts:
-            if answer:
-                self.text(answer)
-        elif "".join(part.text for part in texts) != answer:
+        if "".join(part.text for part in texts if not part.progress) == answer:
+            return
+        if all(part.progress for part in texts):
+            self._events, self.structured = [part for part in parts if not isinstance(part, Text)], False
+            self.cut()
+            self.text(answer)
+        else:
             last = texts[-1]
             kept = (part for part in parts if not isinstance(part, Text) or (part is last and answer))
-            self._events = [replace(last, text=answer) if part is last else part for part in kept]
+            self._events = [Text(last.part, answer, last.author) if part is last else part for part in kept]
 
     def step(self, name: str, *, done: bool) -> None:
         self._add(Step(self._next(), name, done))
@@ -106,6 +134,27 @@ class Output:
         self._running[call_id] = (name, arguments_text(arguments), approval_id)
         if announce:
             self._announce(call_id, None)
+
+    def _say(self, content: Content, author: str | None, progress: bool) -> None:
+        text = self._unsaid(content, Text) if content.merge_mode == "replace" else content.text or ""
+        if not (text or content.annotations):
+            if content.merge_mode == "append":  # An empty piece opens a block, from which its citations are counted.
+                self._block = self._length
+            return
+        phase, refusal, count = content.additional_properties.get(PHASE), is_refusal(content), self.count
+        part = self._part_for((Text, author, progress, phase, refusal))
+        if self.count > count:
+            self._length = self._block = 0
+            # Few models name a phase, but what starts with a letter is not the JSON that was asked for.
+            commentary = phase == "commentary" if phase else text.lstrip()[:1].isalpha() and not refusal
+            self._aside = progress or (self.structured and commentary)
+        start = self._block if content.merge_mode else self._length
+        self._length += len(text)
+        citations = tuple(_citations(content, start, self._length)) if content.annotations else ()
+        self._add(Text(part, text, author, self._aside, phase, refusal, citations))
+
+    def _file(self, content: Content, call_id: str | None) -> None:
+        self._add(File(self._next(), content.uri or "", content.media_type, content.name, call_id, self.structured))
 
     def _unsaid(self, whole: Content, kind: type[Text | Reasoning]) -> str:
         """Some models follow their pieces with the whole text. This is what that adds, which is most often nothing."""
@@ -141,9 +190,12 @@ class Output:
         if self._announce(call_id := result.call_id or "", author):
             self._announced.discard(call_id)
             self._add(ToolResult(self._next(), call_id, str(result.result or ""), result.exception is not None))
+            for item in result.items or ():
+                if item.uri:
+                    self._file(item, call_id)
 
-    def _part_for(self, kind: type, author: str | None, progress: bool) -> int:
-        if self._speaking != (speaking := (kind, author, progress)):
+    def _part_for(self, speaking: tuple[object, ...]) -> int:
+        if self._speaking != speaking:
             self.count += 1
             self._speaking = speaking
         return self.count - 1

@@ -8,6 +8,9 @@ has none, so a test can steer it through any number of processes:
     /tokens N [DELAY]   answer `t0 t1 …`, DELAY seconds apart
     /call NAME [JSON]   call a tool; several lines make several calls at once
     /reason TEXT        reason first
+    /cite URL [TITLE]   name a source for the answer's first word
+    /refuse TEXT        decline, with TEXT
+    /comment TEXT       say TEXT first: as commentary on Responses, and before the calls on Chat Completions
     /gate NAME          hold the answer after its first token, until `model.gate(NAME).release()`
     /fail HOW [TIMES]   HOW is an HTTP status, `context` or `filter`; with TIMES, only that often for this message
     /fail-after-tool HOW [TIMES]    the same, once a tool's result has come back

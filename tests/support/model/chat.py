@@ -22,7 +22,7 @@ def check(body):
     for index, message in enumerate(body["messages"]):
         if message["role"] not in ("system", "developer", "user", "assistant", "tool"):
             raise Refusal(f"messages[{index}] has an unknown role.")
-        if message.get("content") is None and not message.get("tool_calls"):
+        if message.get("content") is None and not (message.get("tool_calls") or message.get("refusal")):
             raise Refusal(f"messages[{index}] has no content.")
         if message["role"] == "tool":
             if message.get("tool_call_id") not in waiting:
@@ -41,7 +41,12 @@ def check(body):
 
 def whole(body, answer, tokens):
     message = {"role": "assistant", "content": "".join(tokens) or None, "refusal": None}
+    if answer.refusal:
+        message |= {"content": None, "refusal": message["content"]}
+    if answer.source and not answer.calls:
+        message["annotations"] = [{"type": "url_citation", "url_citation": answer.source}]
     if answer.calls:
+        message["content"] = answer.comment
         message["tool_calls"] = [_call(call, call.arguments) for call in answer.calls]
     if answer.reasoning:
         message["reasoning_content"] = answer.reasoning
@@ -59,7 +64,11 @@ def stream(body, answer, tokens):
     if answer.reasoning:
         yield chunk({"reasoning_content": answer.reasoning})
     for token in tokens:
-        yield chunk({"content": token})
+        yield chunk({"refusal" if answer.refusal else "content": token})
+    if answer.source and not answer.calls:
+        yield chunk({"annotations": [{"type": "url_citation", "url_citation": answer.source}]})
+    if answer.comment and answer.calls:
+        yield chunk({"content": answer.comment})
     for index, call in enumerate(answer.calls):
         yield chunk({"tool_calls": [{"index": index, **_call(call, "")}]})
         for piece in (call.arguments[:1], call.arguments[1:]):

@@ -75,7 +75,10 @@ def _events(body, answer, tokens):
     yield "created", {"response": response}
     yield "in_progress", {"response": response}
     writers = [_reasoning(answer.reasoning)] if answer.reasoning else []
-    writers += [_call(call) for call in answer.calls] or [_message(tokens)]
+    if answer.comment:
+        writers.append(_message([answer.comment], "commentary"))
+    last = _refusal(tokens) if answer.refusal else _message(tokens, answer.comment and "final_answer", answer.source)
+    writers += [_call(call) for call in answer.calls] or [last]
     output = []
     for index, writer in enumerate(writers):
         for kind, fields in writer:
@@ -107,8 +110,20 @@ def _call(call):
     yield "output_item.done", {"item": {**item, "arguments": call.arguments, "status": "completed"}}
 
 
-def _message(tokens):
+def _refusal(tokens):
     item = {"id": new_id("msg"), "type": "message", "role": "assistant"}
+    where, text = {"item_id": item["id"], "content_index": 0}, "".join(tokens)
+    part = {"type": "refusal", "refusal": text}
+    yield "output_item.added", {"item": {**item, "content": [], "status": "in_progress"}}
+    yield "content_part.added", {**where, "part": {**part, "refusal": ""}}
+    yield "refusal.delta", {**where, "delta": text}
+    yield "refusal.done", {**where, "refusal": text}
+    yield "content_part.done", {**where, "part": part}
+    yield "output_item.done", {"item": {**item, "content": [part], "status": "completed"}}
+
+
+def _message(tokens, phase=None, source=None):
+    item = {"id": new_id("msg"), "type": "message", "role": "assistant", **({"phase": phase} if phase else {})}
     where, part = {"item_id": item["id"], "content_index": 0}, {"type": "output_text", "text": "", "annotations": []}
     yield "output_item.added", {"item": {**item, "content": [], "status": "in_progress"}}
     yield "content_part.added", {**where, "part": part}
@@ -116,7 +131,9 @@ def _message(tokens):
     for token in tokens:
         sent.append(token)
         yield "output_text.delta", {**where, "delta": token, "logprobs": []}
-    part = {**part, "text": "".join(sent)}
+    part = {**part, "text": "".join(sent), "annotations": [{"type": "url_citation", **source}] if source else []}
+    for annotation in part["annotations"]:
+        yield "output_text.annotation.added", {**where, "annotation_index": 0, "annotation": annotation}
     yield "output_text.done", {**where, "text": part["text"], "logprobs": []}
     yield "content_part.done", {**where, "part": part}
     yield "output_item.done", {"item": {**item, "content": [part], "status": "completed"}}

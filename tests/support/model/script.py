@@ -8,7 +8,8 @@ from itertools import takewhile
 UPSTREAM_SECRET = "upstream-detail"
 """In the text of every commanded failure, so that a test can show that it reached no client."""
 
-COMMAND = re.compile(r"^/(say|tokens|call|reason|gate|fail|fail-after-tool|cut|length)(?: +(.*))?$", re.MULTILINE)
+NAMES = "say|tokens|call|reason|cite|refuse|comment|gate|fail|fail-after-tool|cut|length"
+COMMAND = re.compile(rf"^/({NAMES})(?: +(.*))?$", re.MULTILINE)
 FAILURES = {
     "context": (400, "context_length_exceeded"),
     "filter": (400, "content_filter"),
@@ -65,6 +66,10 @@ class Answer:
     cut: bool
     truncated: bool
     input_tokens: int
+    source: dict | None = None
+    """The `url`, `title`, `start_index` and `end_index` of a citation."""
+    refusal: bool = False
+    comment: str | None = None
 
     @property
     def output_tokens(self):
@@ -99,6 +104,8 @@ def decide(request, failures):
     calls = [] if request.results else [_call(rest) for name, rest in lines if name == "call"]
     count, _, delay = commands.get("tokens", "").partition(" ")
     text = " ".join(f"t{n}" for n in range(int(count))) if count else commands.get("say") or _summary(request)
+    text = commands.get("refuse") or text
+    url, _, title = commands.get("cite", "").partition(" ")
     return Answer(
         tokens=[] if calls else re.findall(r"\s*\S+", text),
         calls=calls,
@@ -108,6 +115,9 @@ def decide(request, failures):
         cut="cut" in commands,
         truncated="length" in commands,
         input_tokens=sum(len(text) // 4 + 1 for _, text in request.messages),
+        source={"url": url, "title": title, "start_index": 0, "end_index": len(text.split()[0])} if url else None,
+        refusal="refuse" in commands,
+        comment=None if request.results else commands.get("comment"),
     )
 
 

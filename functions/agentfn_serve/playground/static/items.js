@@ -19,7 +19,7 @@ export function viewOf(item, speaker) {
   return { element: el("div.said", {}, el("span.unseen", {}, "You answered:"), el("div.bubble", {}, shown)) };
 }
 
-export const textOf = (parts) => parts.map(({ text }) => text ?? "").join("\n\n");
+export const textOf = (parts) => parts.map(({ text, refusal }) => text ?? refusal ?? "").join("\n\n");
 
 function said({ role, content }) {
   const who = role === "user" ? el("span.unseen", {}, "You said:") : el("span.author", {}, role);
@@ -49,9 +49,13 @@ function answer({ author }, speaker) {
     append: (text) => markdown.append(text),
     update({ content }) {
       markdown.finish(textOf(content));
-      files.replaceChildren(...content.flatMap((each) => each.annotations ?? []).map((it) => file(it.url, it.title)));
+      files.replaceChildren(...content.flatMap((each) => each.annotations ?? []).map(source));
     },
   };
+}
+
+function source({ url = "", title, filename }) {
+  return file(url, title || filename || url);
 }
 
 function reasoning({ author, progress }) {

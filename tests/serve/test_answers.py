@@ -1,0 +1,153 @@
+"""Sources, refusals, commentary and a tool's files reach the caller on each protocol."""
+
+import base64
+import json
+import uuid
+
+import httpx2
+import openai
+import pytest
+from agent_framework import Agent, Content, tool
+from pydantic import BaseModel
+
+from agentfn import Host, Settings, model_client
+from agentfn_serve import asgi_app
+from tests.serve.responses.rig import PIXEL
+
+URL = "https://example.com/tides"
+CITED = f"/say Tides turn at six.\n/cite {URL} Tide tables"
+SOURCE = {"start": 0, "end": 5, "url": URL, "title": "Tide tables"}
+ANNOTATION = {"start_index": 0, "end_index": 5, "url": URL, "title": "Tide tables"}
+streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+
+
+class Tide(BaseModel):
+    hour: int
+
+
+@tool
+def chart() -> list[Content]:
+    """Draw a chart."""
+    return [Content.from_text("Drawn."), Content.from_data(base64.b64decode(PIXEL), "image/png", name="dot.png")]
+
+
+@pytest.fixture
+async def http(sqlite_env, model):
+    key = uuid.uuid4().hex
+    azure = {"AZURE_OPENAI_ENDPOINT": model.url, "AZURE_OPENAI_MODEL": "test-model", "AZURE_OPENAI_API_KEY": "key"}
+    host = Host(settings=Settings.load({**sqlite_env, "AGENTFN_API_KEYS": f"alice={key}"}))
+    host.add_agent("a", lambda: Agent(client=model_client(azure), tools=[chart]))
+    await host.setup()
+    transport, headers = httpx2.ASGITransport(asgi_app(host)), {"authorization": f"Bearer {key}"}
+    async with httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1", headers=headers) as client:
+        yield client
+    await host.close()
+    assert model.refusals == []
+
+
+@pytest.fixture
+def client(http):
+    key = http.headers["authorization"].removeprefix("Bearer ")
+    return openai.AsyncOpenAI(base_url="http://127.0.0.1/v1", api_key=key, http_client=http, max_retries=0)
+
+
+async def respond(client, stream, text, **more):
+    if not stream:
+        return await client.responses.parse(model="a", input=text, **more), []
+    async with client.responses.stream(model="a", input=text, **more) as events:
+        seen = [event async for event in events]
+        return await events.get_final_response(), seen
+
+
+async def complete(client, stream, text, **more):
+    request = {"model": "a", "messages": [{"role": "user", "content": text}], **more}
+    if not stream:
+        return (await client.chat.completions.parse(**request)).choices[0].message
+    async with client.chat.completions.stream(**request) as events:
+        return (await events.get_final_completion()).choices[0].message
+
+
+def events_of(response):
+    return [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
+
+
+async def a2a_answer(http, stream, text):
+    message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": [{"text": text}]}
+    call = {"method": "SendStreamingMessage" if stream else "SendMessage", "params": {"message": message}}
+    response = await http.post("/a2a/a", json={"jsonrpc": "2.0", "id": 1, **call}, headers={"A2A-Version": "1.0"})
+    if not stream:
+        return response.json()["result"]["task"]["artifacts"][0]
+    updates = [event["result"].get("artifactUpdate") for event in events_of(response)]
+    return [update for update in updates if update][-1]["artifact"]
+
+
+async def mcp_result(http, text):
+    call = {"method": "tools/call", "params": {"name": "a", "arguments": {"message": text}}}
+    headers = {"accept": "application/json, text/event-stream", "mcp-protocol-version": "2025-11-25"}
+    response = await http.post("/mcp", json={"jsonrpc": "2.0", "id": 1, **call}, headers=headers)
+    return (events_of(response) or [response.json()])[-1]["result"]
+
+
+async def agui_custom(http, text):
+    run = {"threadId": uuid.uuid4().hex, "runId": "r", "messages": [{"id": "m", "role": "user", "content": text}]}
+    events = events_of(await http.post("/agui/a", json=run))
+    message = next(event["messageId"] for event in events if event["type"] == "TEXT_MESSAGE_START")
+    return message, [(event["name"], event["value"]) for event in events if event["type"] == "CUSTOM"]
+
+
+@streamed_or_not
+async def test_responses_carries_a_citation_and_stores_it(client, stream):
+    response, events = await respond(client, stream, CITED)
+    for shown in (response, await client.responses.retrieve(response.id)):
+        [content] = shown.output[0].content
+        assert content.text == "Tides turn at six."
+        assert [each.to_dict() for each in content.annotations] == [{"type": "url_citation", **ANNOTATION}]
+    assert sum(event.type == "response.output_text.annotation.added" for event in events) == stream
+
+
+@streamed_or_not
+async def test_chat_completions_and_a2a_carry_a_citation(client, http, stream):
+    message = await complete(client, stream, CITED)
+    assert [each.url_citation.to_dict() for each in message.annotations] == [ANNOTATION]
+    assert (await a2a_answer(http, stream, CITED))["metadata"] == {"citations": [SOURCE]}
+
+
+async def test_mcp_and_ag_ui_carry_a_citation(http):
+    result = await mcp_result(http, CITED)
+    assert result["structuredContent"]["citations"] == [SOURCE]
+    assert result["content"][1]["text"] == f"Sources:\nTide tables {URL}"
+    message, custom = await agui_custom(http, CITED)
+    assert custom == [("citation", {"messageId": message, **SOURCE})]
+
+
+@streamed_or_not
+async def test_a_refusal_is_in_each_protocols_own_field(client, http, stream):
+    response, _ = await respond(client, stream, "/refuse I cannot.", text_format=Tide)
+    assert response.output_parsed is None
+    assert [each.to_dict() for each in response.output[0].content] == [{"type": "refusal", "refusal": "I cannot."}]
+    message = await complete(client, stream, "/refuse I cannot.", response_format=Tide)
+    assert (message.refusal, message.parsed) == ("I cannot.", None)
+    assert (await a2a_answer(http, stream, "/refuse I cannot."))["metadata"] == {"refusal": True}
+    assert (await mcp_result(http, "/refuse I cannot."))["structuredContent"]["refusal"] is True
+    message, custom = await agui_custom(http, "/refuse I cannot.")
+    assert custom == [("refusal", {"messageId": message})]
+
+
+@streamed_or_not
+async def test_a_tools_file_reaches_the_caller(client, http, stream):
+    picture = f"data:image/png;base64,{PIXEL}"
+    response, _ = await respond(client, stream, "/call chart")
+    call, file, _ = response.output
+    assert (call.output, file.content[0].annotations[0].url) == ("Drawn.", picture)
+    assert f"![dot.png]({picture})" in (await complete(client, stream, "/call chart")).content
+    assert (await mcp_result(http, "/call chart"))["content"][1]["data"] == PIXEL
+
+
+@streamed_or_not
+async def test_neither_words_nor_a_file_before_a_structured_answer_break_it(client, stream):
+    script = '/comment Let me look.\n/call chart\n/say {"hour": 6}'
+    response, _ = await respond(client, stream, script, text_format=Tide)
+    assert response.output_parsed == Tide(hour=6)
+    message = await complete(client, stream, script, response_format=Tide)
+    assert message.parsed == Tide(hour=6)
+    assert message.reasoning_content.startswith("Let me look.")
