@@ -43,7 +43,7 @@ class Rejected(Exception):
     """The service answered with one of the error codes that the caller expected."""
 
 
-class Service:
+class AwsService:
     """DynamoDB or SQS, as used for the one table or queue of this name."""
 
     def __init__(self, service: Literal["dynamodb", "sqs"], name: str, environ: Mapping[str, str]) -> None:

@@ -3,79 +3,56 @@
 import re
 from base64 import b64decode
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
-from azure.core.credentials import AzureNamedKeyCredential, AzureSasCredential
 from azure.core.utils import parse_connection_string
-from azure.data.tables import TableServiceClient
 
-from agentfn.backends.azure_transport import Transport
+from agentfn.backends.azure_identity import StorageCredential
 from agentfn.errors import SetupError
 
 ServiceName = Literal["table", "queue"]
+Client = TypeVar("Client")
 
 _VARIABLE = "azurewebjobsstorage"
 _URL = re.compile(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[\w.-]+)*", re.ASCII | re.IGNORECASE)
-_EMULATOR_QUEUE = "http://127.0.0.1:10001/devstoreaccount1"
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Identity:
-    """The settings that follow `AzureWebJobsStorage__`, named in lower case."""
+def make_client(
+    kind: type[Client], service: ServiceName, name: str, environ: Mapping[str, str], **options: Any
+) -> Client:
+    """An SDK's `TableClient` or `QueueClient`. `environ` has its names in lower case.
 
-    settings: Mapping[str, str]
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Endpoint:
-    url: str
-    credential: AzureNamedKeyCredential | AzureSasCredential | Identity
-
-    def __post_init__(self) -> None:
-        if not _URL.fullmatch(self.url):
-            raise SetupError("AzureWebJobsStorage gives no valid address. Check its account name and its endpoints.")
-
-
-def find_endpoint(service: ServiceName, environ: Mapping[str, str]) -> Endpoint:
-    """`environ` has its names in lower case. As in Azure Functions, a connection string wins over an identity."""
-    if connection_string := environ.get(_VARIABLE):
-        try:
-            return _from_connection_string(service, connection_string)
-        except (ValueError, KeyError):
-            raise SetupError(
-                f"AzureWebJobsStorage is not a connection string that reaches the {service} service. "
-                "Copy it whole from the storage account's access keys, or set UseDevelopmentStorage=true for Azurite."
-            ) from None
-    prefix = f"{_VARIABLE}__"
-    return _from_identity(service, {k.removeprefix(prefix): v for k, v in environ.items() if k.startswith(prefix)})
+    As in Azure Functions, a connection string wins over an identity.
+    """
+    sdk: Any = kind
+    try:
+        if text := environ.get(_VARIABLE):
+            client = sdk.from_connection_string(_tidy(text), name, **options)
+        else:
+            prefix = f"{_VARIABLE}__"
+            settings = {key.removeprefix(prefix): value for key, value in environ.items() if key.startswith(prefix)}
+            client = sdk(_address(service, settings), name, credential=StorageCredential(settings), **options)
+    except ValueError:
+        raise SetupError(
+            f"AzureWebJobsStorage is not a connection string that reaches the {service} service. "
+            "Copy it whole from the storage account's access keys, or set UseDevelopmentStorage=true for Azurite."
+        ) from None
+    if not _URL.fullmatch(client.url.partition("?")[0]):
+        raise SetupError("AzureWebJobsStorage gives no valid address. Check its account name and its endpoints.")
+    return client  # type: ignore[no-any-return]
 
 
-def _from_connection_string(service: ServiceName, text: str) -> Endpoint:
+def _tidy(text: str) -> str:
+    """The SDKs take no spaces or empty parts in a connection string, and would find a bad key only when they sign."""
     text = ";".join("=".join(map(str.strip, part.split("=", 1))) for part in text.split(";") if part.strip())
     settings = parse_connection_string(text)
-    emulated = settings.get("usedevelopmentstorage", "").lower() == "true"
-    # The transport is never used. Given none, the client would import its default one.
-    client = TableServiceClient.from_connection_string(
-        "UseDevelopmentStorage=true" if emulated else text, transport=Transport("", {})
-    )
-    if not isinstance(credential := client.credential, AzureNamedKeyCredential | AzureSasCredential):
-        raise ValueError
-    if isinstance(credential, AzureNamedKeyCredential):
-        b64decode(credential.named_key.key, validate=True)
-    if service == "table":
-        url = client.url
-    elif emulated:
-        url = _EMULATOR_QUEUE
-    else:
-        url = settings.get("queueendpoint") or (
-            f"{settings.get('defaultendpointsprotocol', 'https')}://{settings['accountname']}.queue."
-            f"{settings.get('endpointsuffix', 'core.windows.net')}"
-        )
-    return Endpoint(url.rstrip("/"), credential)
+    if settings.get("usedevelopmentstorage", "").lower() == "true":
+        return "UseDevelopmentStorage=true"
+    b64decode(settings.get("accountkey", ""), validate=True)
+    return text
 
 
-def _from_identity(service: ServiceName, settings: Mapping[str, str]) -> Endpoint:
+def _address(service: ServiceName, settings: Mapping[str, str]) -> str:
     uri = f"AzureWebJobsStorage__{service}ServiceUri"
     if not (url := settings.get(f"{service}serviceuri")):
         if "accountname" not in settings:
@@ -88,4 +65,4 @@ def _from_identity(service: ServiceName, settings: Mapping[str, str]) -> Endpoin
         raise SetupError(f"{uri} must start with https://, because it is sent a token.")
     if settings.get("credential", "managedidentity").lower() != "managedidentity":
         raise SetupError("AzureWebJobsStorage__credential must be managedidentity, or not set.")
-    return Endpoint(url.rstrip("/"), Identity(settings))
+    return url

@@ -4,14 +4,12 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from azure.core.credentials import AccessToken
+from azure.core.credentials import AccessToken, TokenCredential
 from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
-from azure.identity import ClientSecretCredential, DefaultAzureCredential, ManagedIdentityCredential
 
 from agentfn.backends import workers
 from agentfn.errors import SetupError
 
-_Credential = ClientSecretCredential | DefaultAzureCredential | ManagedIdentityCredential
 _SERVICE = "Azure's identity service"
 
 
@@ -21,20 +19,23 @@ class StorageCredential:
     def __init__(self, settings: Mapping[str, str]) -> None:
         self._lock = threading.Lock()
         self._status = 0
-        self._credential = _choose(
-            settings,
-            retry_total=0,
-            connection_timeout=workers.CONNECT_SECONDS,
-            read_timeout=workers.READ_SECONDS,
-            raw_response_hook=self._note_status,
-        )
+        self._settings = settings
+        self._credential: Any = None
 
     def get_token(self, *scopes: str, **options: Any) -> AccessToken:
         if not self._lock.acquire(timeout=workers.READ_SECONDS):
             raise workers.unavailable(_SERVICE, "no answer")
         try:
             self._status = 0
-            return self._credential.get_token(*scopes, **options)
+            self._credential = self._credential or _choose(
+                self._settings,
+                retry_total=0,
+                connection_timeout=workers.CONNECT_SECONDS,
+                read_timeout=workers.READ_SECONDS,
+                raw_response_hook=self._note_status,
+            )
+            token: AccessToken = self._credential.get_token(*scopes, **options)
+            return token
         except AzureError as error:
             if self._status == 429 or self._status >= 500 or _is_network_fault(error):
                 raise workers.unavailable(_SERVICE, "no token") from None
@@ -46,14 +47,19 @@ class StorageCredential:
             self._lock.release()
 
     def close(self) -> None:
-        self._credential.close()
+        credential, self._credential = self._credential, None
+        if credential is not None:
+            credential.close()
 
     def _note_status(self, response: Any) -> None:
         # The library raises one error for a refusal and for an outage alike.
         self._status = response.http_response.status_code
 
 
-def _choose(settings: Mapping[str, str], **options: Any) -> _Credential:
+def _choose(settings: Mapping[str, str], **options: Any) -> TokenCredential:
+    # Imported only now, because an account with a key never needs it.
+    from azure.identity import ClientSecretCredential, DefaultAzureCredential, ManagedIdentityCredential
+
     client_id = settings.get("clientid")
     if "credential" in settings:
         resource = settings.get("managedidentityresourceid")

@@ -1,111 +1,69 @@
-"""A transport for the Azure SDK's pipeline on `http.client`, which the SDK has imported already.
-
-The SDK's own transports need `aiohttp` or `requests`, and importing either takes longer than importing the SDK.
-"""
+"""The Azure SDKs' usual transport, on a `requests` session that is set up once and not for each call."""
 
 import ssl
 import time
-from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
-from http.client import HTTPConnection, HTTPMessage, HTTPSConnection
-from typing import cast
-from urllib.parse import urlsplit
+from typing import Any
 
-from azure.core.pipeline.transport import HttpRequest, HttpTransport
+import requests
+from azure.core.pipeline.transport import RequestsTransport
+from requests.adapters import HTTPAdapter
+from requests.utils import should_bypass_proxies
 
 from agentfn.backends import workers
 
 # Azure's load balancers drop an idle connection in silence after four minutes.
-_IDLE_SECONDS = 60
+_CONNECTION_SECONDS = 180
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
-    status_code: int
-    headers: HTTPMessage
-    body: bytes
+class AzureTransport(RequestsTransport):  # type: ignore[misc]
+    """Serves any thread, and works again after `close`. `environ` has its names in lower case."""
 
-
-class Transport(HttpTransport[HttpRequest, Reply]):
-    """Keeps connections to one origin, for any thread. It neither retries nor follows a redirect."""
-
-    def __init__(self, url: str, environ: Mapping[str, str]) -> None:
-        self._idle: deque[tuple[HTTPConnection, float]] = deque()
-        self._url = urlsplit(url)
-        self._origin = f"{self._url.scheme}://{self._url.netloc}"
-        self._environ = environ
-
-    def send(self, request: HttpRequest, **options: object) -> Reply:
-        target, body = request.url[len(self._origin) :], cast("bytes | None", request.data)
-        connection = self._reuse() or self._connect()
-        try:
-            connection.request(request.method, target, body, request.headers)
-            response = connection.getresponse()
-            reply = Reply(response.status, response.headers, response.read())
-        except BaseException:
-            connection.close()
-            raise
-        if connection.sock is not None:
-            self._idle.append((connection, time.time()))
-        return reply
-
-    def open(self) -> None:
-        """Connections open on demand."""
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        session = requests.Session()
+        # Otherwise every call searches the environment for proxies and the home folder for `.netrc`.
+        session.trust_env = False
+        self._adapter = _SharedTlsAdapter(environ)
+        session.mount("http://", self._adapter)
+        session.mount("https://", self._adapter)
+        super().__init__(
+            session=session,
+            session_owner=False,
+            connection_timeout=workers.CONNECT_SECONDS,
+            read_timeout=workers.READ_SECONDS,
+            connection_data_block_size=256 * 1024,
+        )
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop()[0].close()
+        self._adapter.close()
 
-    def __exit__(self, *details: object) -> None:
-        self.close()
 
-    def __del__(self) -> None:
-        self.close()
+class _SharedTlsAdapter(HTTPAdapter):
+    """Trusts the system's certificates, or `SSL_CERT_FILE`. They are loaded once, and not for each new connection."""
 
-    def _reuse(self) -> HTTPConnection | None:
-        with suppress(IndexError):
-            while True:
-                connection, since = self._idle.pop()
-                # The wall clock, because a monotonic one may stand still while an instance is frozen.
-                if time.time() - since < _IDLE_SECONDS and _is_quiet(connection):
-                    return connection
-                connection.close()
-        return None
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        super().__init__(pool_maxsize=workers.THREADS)
+        self._environ = environ
+        self._renewed = time.time()
 
-    def _connect(self) -> HTTPConnection:
-        host, timeout = self._url.netloc, workers.CONNECT_SECONDS
-        connection: HTTPConnection
-        if self._url.scheme == "http":
-            connection = HTTPConnection(host, timeout=timeout)
-        elif self._environ.get("https_proxy"):
-            from agentfn.backends.proxy import https_connection
+    def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
+        # The wall clock, because a monotonic one may stand still while an instance is frozen.
+        if time.time() > self._renewed + _CONNECTION_SECONDS:
+            self._renewed = time.time()
+            self.close()
+        if proxy := self._environ.get("https_proxy"):
+            exempt = should_bypass_proxies(request.url or "", self._environ.get("no_proxy"))
+            options["proxies"] = {} if exempt else {"https": proxy}
+        return super().send(request, *args, **options)
 
-            connection = https_connection(host, self._environ, timeout, self._tls)
-        else:
-            connection = HTTPSConnection(host, timeout=timeout, context=self._tls)
-        try:
-            connection.connect()
-        except BaseException:
-            connection.close()
-            raise
-        connection.sock.settimeout(workers.READ_SECONDS)
-        return connection
+    def build_connection_pool_key_attributes(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+        address, _ = super().build_connection_pool_key_attributes(request, *args, **kwargs)
+        return address, {"ssl_context": self._tls} if address["scheme"] == "https" else {}
+
+    def cert_verify(self, *args: Any, **kwargs: Any) -> None:
+        """The TLS context verifies each server. The base class would load its own certificates into that as well."""
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=self._environ.get("ssl_cert_file"))
-
-
-def _is_quiet(connection: HTTPConnection) -> bool:
-    """An idle connection that has something to read has been closed by the server."""
-    connection.sock.settimeout(0)
-    try:
-        connection.sock.recv(1)
-    except OSError as error:
-        connection.sock.settimeout(workers.READ_SECONDS)
-        return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
-    return False

@@ -1,20 +1,18 @@
 """A queue in Azure Queue Storage."""
 
-import asyncio
 import math
-import time
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import quote
-from xml.etree import ElementTree
 
-from agentfn.backends.azure import Service, error_code
-from agentfn.backends.azure_transport import Reply
+from azure.storage.queue import QueueClient
+
+from agentfn.backends.azure import AzureRejected, AzureService
 from agentfn.errors import SetupError
 from agentfn.queues.base import Delivery
+from agentfn.queues.polling import poll
 
-# The service cannot hold a request open, and bills each one.
+# The service bills each request.
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.1, 1.0
 _GONE = ("MessageNotFound", "PopReceiptMismatch")
 
@@ -23,62 +21,51 @@ class AzureQueue:
     """Messages are base64, as the Functions queue trigger expects, and never expire."""
 
     def __init__(self, name: str, environ: Mapping[str, str]) -> None:
-        self._name = name.lower()
-        self._service = Service("queue", self._name, environ)
+        self._service = AzureService(QueueClient, "queue", name.lower(), environ)
+        self._client = self._service.client
 
     async def send(self, text: str, delay: float = 0) -> None:
-        body = b"<QueueMessage><MessageText>%s</MessageText></QueueMessage>" % b64encode(text.encode())
-        reply = await self._call("POST", f"/messages?messagettl=-1&visibilitytimeout={math.ceil(delay)}", body)
-        if reply.status_code != 201:
-            raise self._service.failure(reply.status_code, reply.body)
+        content = b64encode(text.encode()).decode()
+        await self._service.call(
+            lambda: self._client.send_message(content, visibility_timeout=math.ceil(delay), time_to_live=-1)
+        )
 
     async def receive(self, wait: float, hide: float) -> Delivery | None:
-        deadline, pause = time.monotonic() + wait, _FIRST_POLL_SECONDS
-        while (delivery := await self._take(hide)) is None and (left := deadline - time.monotonic()) > 0:
-            await asyncio.sleep(min(left, pause))
-            pause = min(2 * pause, _LAST_POLL_SECONDS)
-        return delivery
+        return await poll(lambda: self._take(hide), wait, _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS)
 
     async def hide(self, delivery: Delivery, seconds: float) -> Delivery:
-        path = f"{_address(delivery)}&visibilitytimeout={math.ceil(seconds)}"
-        receipt = (await self._call("PUT", path, harmless=_GONE)).headers["x-ms-popreceipt"]
-        return Delivery(delivery.text, f"{delivery.receipt.partition(' ')[0]} {receipt}") if receipt else delivery
+        message, _, receipt = delivery.receipt.partition(" ")
+        try:
+            updated = await self._service.call(
+                lambda: self._client.update_message(message, receipt, visibility_timeout=math.ceil(seconds)), _GONE
+            )
+        except AzureRejected:
+            return delivery
+        return Delivery(delivery.text, f"{message} {updated.pop_receipt}")
 
     async def acknowledge(self, delivery: Delivery) -> None:
-        await self._call("DELETE", _address(delivery), harmless=_GONE)
+        message, _, receipt = delivery.receipt.partition(" ")
+        with suppress(AzureRejected):
+            await self._service.call(lambda: self._client.delete_message(message, receipt), _GONE)
 
     async def create(self) -> None:
         # Look first: the right to use a queue does not bring the right to create one.
         try:
-            await self._call("GET", "/messages?peekonly=true")
+            await self._service.call(self._client.peek_messages)
         except SetupError:
-            await self._call("PUT", "", harmless=("QueueAlreadyExists",))
+            with suppress(AzureRejected):
+                await self._service.call(self._client.create_queue, expect={"QueueAlreadyExists"})
 
     async def close(self) -> None:
         self._service.close()
 
     async def _take(self, hide: float) -> Delivery | None:
-        reply = await self._call("GET", f"/messages?visibilitytimeout={max(1, math.ceil(hide))}")
-        try:
-            message = ElementTree.fromstring(reply.body).find("QueueMessage")
-        except ElementTree.ParseError:
-            raise self._service.failure(reply.status_code, b"") from None
+        seconds = max(1, math.ceil(hide))
+        message = await self._service.call(lambda: self._client.receive_message(visibility_timeout=seconds))
         if message is None:
             return None
-        text = message.findtext("MessageText", "")
-        # Another sender's message is delivered as it is, so that the worker can discard it.
+        text = message.content or ""
+        # Another sender's message is delivered as it is, for the worker to discard. The SDK's decoder would raise.
         with suppress(ValueError):
             text = b64decode(text, validate=True).decode()
-        return Delivery(text, f"{message.findtext('MessageId')} {message.findtext('PopReceipt')}")
-
-    async def _call(self, method: str, path: str, body: bytes | None = None, harmless: tuple[str, ...] = ()) -> Reply:
-        headers = {"Content-Type": "application/xml"} if body else {}
-        reply = await self._service.send(method, self._name + path, headers, body)
-        if reply.status_code >= 300 and error_code(reply.body) not in harmless:
-            raise self._service.failure(reply.status_code, reply.body)
-        return reply
-
-
-def _address(delivery: Delivery) -> str:
-    message, _, receipt = delivery.receipt.partition(" ")
-    return f"/messages/{quote(message, safe='')}?popreceipt={quote(receipt, safe='')}"
+        return Delivery(text, f"{message.id} {message.pop_receipt}")

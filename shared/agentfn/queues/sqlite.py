@@ -1,12 +1,12 @@
 """A queue in a SQLite file."""
 
-import asyncio
 import os
 import sqlite3
 import time
 
 from agentfn.backends.sqlite import Connection
 from agentfn.queues.base import Delivery
+from agentfn.queues.polling import poll
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS messages (text TEXT NOT NULL, visible REAL NOT NULL, receipt TEXT UNIQUE);
@@ -24,12 +24,7 @@ class SqliteQueue:
         await self._execute("INSERT INTO messages VALUES (?, ?, NULL)", text, time.time() + delay)
 
     async def receive(self, wait: float, hide: float) -> Delivery | None:
-        deadline = time.monotonic() + wait
-        while (delivery := await self._take(hide)) is None:
-            if (left := deadline - time.monotonic()) <= 0:
-                break
-            await asyncio.sleep(min(left, _POLL_SECONDS))
-        return delivery
+        return await poll(lambda: self._take(hide), wait, _POLL_SECONDS, _POLL_SECONDS)
 
     async def hide(self, delivery: Delivery, seconds: float) -> Delivery:
         await self._execute(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from agentfn.backends.aws import Rejected, Service
+from agentfn.backends.aws import AwsService, Rejected
 from agentfn.queues.base import Delivery
 
 # A poll cannot be cancelled once sent, and the process waits for it before it exits.
@@ -20,7 +20,7 @@ class SqsQueue:
 
     def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         self._name = name
-        self._service = Service("sqs", name, environ)
+        self._service = AwsService("sqs", name, environ)
         self._url = ""
 
     async def send(self, text: str, delay: float = 0) -> None:

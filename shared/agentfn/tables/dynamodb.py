@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agentfn.backends.aws import Rejected, Service
+from agentfn.backends.aws import AwsService, Rejected
 from agentfn.backends.workers import unavailable
 from agentfn.tables.base import Delete, Insert, Refused, Replace, Row, Write
 
@@ -19,7 +19,7 @@ class DynamoTable:
 
     def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         self._name = name
-        self._service = Service("dynamodb", name, environ)
+        self._service = AwsService("dynamodb", name, environ)
 
     async def read(self, partition: str, start: str, end: str, limit: int) -> list[Row]:
         rows: list[Row] = []

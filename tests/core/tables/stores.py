@@ -46,7 +46,9 @@ class Cloud(WebServer):
         self.requests.append((exchange.path, exchange.headers, exchange.body))
         status, body, *headers = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
         headers = headers[0] if headers else []
+        if not (isinstance(body, bytes) and body.startswith(b"<html>")):  # A page is from a proxy, and not the cloud.
+            headers = [*headers, ("x-amzn-requestid", "1"), ("x-ms-request-id", "1")]
         if isinstance(body, bytes):
             exchange.reply(status, body, headers)
         else:
-            exchange.reply_json(status, body, [*headers, ("x-amzn-requestid", "1")])
+            exchange.reply_json(status, body, headers)

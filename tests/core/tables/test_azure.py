@@ -8,8 +8,10 @@ import socket
 import pytest
 from azure.core.credentials import AzureNamedKeyCredential
 from azure.data.tables import TableClient, generate_table_sas
+from azure.storage.queue import QueueClient
 
-from agentfn.backends.azure import Service
+from agentfn.backends import azure_transport
+from agentfn.backends.azure import AzureService
 from agentfn.errors import SetupError, Unavailable
 from agentfn.tables import MAX_BATCH_BYTES, MAX_BATCH_ROWS, MAX_VALUE_BYTES, Delete, Put, Refused, Replace, open_table
 from tests.core.tables.stores import KEY, Cloud, cloud_env, queue_of, table_of
@@ -20,6 +22,7 @@ ETAG = "W/\"datetime'2027-01-02T03%3A04%3A05.6Z'\""
 BATCH = [Put("a", b"1"), Put("b", b"2")]
 MORE = [("x-ms-continuation-NextPartitionKey", "1!4!cA--"), ("x-ms-continuation-NextRowKey", "1!4!Yg+=")]
 NEXT = "&NextPartitionKey=1%214%21cA--&NextRowKey=1%214%21Yg%2B%3D"
+MULTIPART = [("content-type", "multipart/mixed; boundary=batchresponse_1")]
 
 
 def page(*keys):
@@ -27,8 +30,21 @@ def page(*keys):
 
 
 def batch_reply(status, code="", index=0):
+    """A transaction's reply with one part, in the form that the REST API's reference shows."""
     error = json.dumps({"odata.error": {"code": code, "message": {"lang": "en-US", "value": f"{index}:No."}}})
-    return 202, f"--batchresponse_1\r\n\r\nHTTP/1.1 {status} X\r\nETag: {ETAG}\r\n\r\n{error if code else ''}".encode()
+    lines = [
+        *("--batchresponse_1", "Content-Type: multipart/mixed; boundary=changesetresponse_1", ""),
+        *("--changesetresponse_1", "Content-Type: application/http", "Content-Transfer-Encoding: binary", ""),
+        f"HTTP/1.1 {status} X",
+        "Content-Type: application/json;odata=minimalmetadata;charset=utf-8" if code else f"ETag: {ETAG}",
+        *("", error if code else "", "--changesetresponse_1--", "--batchresponse_1--", ""),
+    ]
+    return 202, "\r\n".join(lines).encode(), MULTIPART
+
+
+def address(service, environ):
+    client = AzureService({"table": TableClient, "queue": QueueClient}[service], service, "things", environ).client
+    return client.url.removesuffix("/things")
 
 
 async def round_trip(table):
@@ -59,13 +75,11 @@ async def round_trip(table):
 def test_the_account_is_found_in_each_form(variables, pattern):
     environ = {f"AzureWebJobsStorage{suffix}": value for suffix, value in variables.items()}
     for service in ("table", "queue"):
-        assert Service(service, "things", environ).url == pattern.format(service)
+        assert address(service, environ) == pattern.format(service)
 
 
 def test_development_storage_is_azurites_usual_address():
-    urls = [
-        Service(s, "things", {"AZUREWEBJOBSSTORAGE": "UseDevelopmentStorage=True;"}).url for s in ("table", "queue")
-    ]
+    urls = [address(s, {"AZUREWEBJOBSSTORAGE": "UseDevelopmentStorage=True;"}) for s in ("table", "queue")]
     assert urls == ["http://127.0.0.1:10002/devstoreaccount1", "http://127.0.0.1:10001/devstoreaccount1"]
 
 
@@ -188,12 +202,12 @@ async def test_a_proxy_is_used_unless_the_host_is_exempt(keyless_azurite):
         await call
 
 
-async def test_a_connection_is_reused_until_the_server_closes_it():
+async def test_a_connection_is_reused_until_the_server_closes_it_or_it_is_old(monkeypatch):
     connections = []
 
     def answer(exchange):
         connections.append(exchange.connection)
-        exchange.reply_json(200, page())
+        exchange.reply_json(200, page(), [("x-ms-request-id", "1")])
 
     with WebServer(answer) as server:
         table = table_of(cloud_env("azure", server.url))
@@ -202,13 +216,16 @@ async def test_a_connection_is_reused_until_the_server_closes_it():
         connections[0].shutdown(socket.SHUT_RDWR)
         wait_until(lambda: connections[0].fileno() < 0)
         await table.read("p", "a", "a", 1)
-    assert connections[0] is connections[1] is not connections[2]
+        monkeypatch.setattr(azure_transport, "_CONNECTION_SECONDS", 0)
+        await table.read("p", "a", "a", 1)
+    assert connections[0] is connections[1] is not connections[2] is not connections[3]
 
 
 async def test_a_read_goes_on_past_an_empty_page():
     with Cloud((200, page("a"), MORE), (200, page(), MORE), (200, page("c"))) as cloud:
         assert [row.key for row in await cloud.table("azure").read("p", "a", "z", 5)] == ["a", "c"]
-    assert [path.split("$top=")[1] for path, _, _ in cloud.requests] == ["5", "4" + NEXT, "4" + NEXT]
+    asked = [(re.search(r"\$top=(\d+)", path)[1], NEXT in path) for path, _, _ in cloud.requests]
+    assert asked == [("5", False), ("4", True), ("4", True)]
 
 
 async def test_another_instance_continues_a_walk_from_an_empty_page():
@@ -216,6 +233,7 @@ async def test_another_instance_continues_a_walk_from_an_empty_page():
         none, cursor = await cloud.table("azure").walk("a", None)
         rows, end = await cloud.table("azure").walk("a", cursor)
     assert (none, len(rows), end) == ([], 1, None)
+    assert cursor == NEXT  # The form in which 0.1.0's timer stored it.
     assert cloud.requests[1][0].endswith(NEXT)
 
 
@@ -230,6 +248,8 @@ async def test_another_instance_continues_a_walk_from_an_empty_page():
         (batch_reply(500, "OperationTimedOut"), Unavailable),
         (batch_reply(503, "ServerBusy", 1), Unavailable),
         ((202, b""), Unavailable),
+        ((202, b"", MULTIPART), Unavailable),
+        ((202, batch_reply(204)[1][:90], MULTIPART), Unavailable),
         ((200, b"<html>Please sign in</html>"), Unavailable),
     ],
 )
@@ -256,4 +276,4 @@ async def test_the_largest_batch_is_within_azures_limits():
     assert len(entities) == 100
     assert len(body) <= 4_000_000
     assert max(map(len, entities)) <= 1024 * 1024
-    assert max(len(base64.b64decode(value)) for value in re.findall(rb'"v\d":"(.*?)"', body)) == 64 * 1024
+    assert max(len(base64.b64decode(value)) for value in re.findall(rb'"v\d": ?"(.*?)"', body)) == 64 * 1024

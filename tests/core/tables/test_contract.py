@@ -62,12 +62,14 @@ def test_a_store_imports_only_its_own_sdk_and_leaves_no_warning_if_never_closed(
         from agentfn.tables import open_table
 
         store = os.environ["AGENTFN_STORE"].split(":", 1)
-        for opened in open_table(*store, os.environ), open_queue(*store, os.environ):
+        for open_part in open_table, open_queue:
+            opened = open_part(*store, os.environ)
             asyncio.run(opened.create())
             asyncio.run(opened.create())
+            sdks = {"sqlite3", "azure.core", "azure.identity", "azure.storage.queue", "botocore", "psycopg"}
+            print(*sorted(sdks & set(sys.modules)))
         del opened
         gc.collect()
-        print(*{"sqlite3", "azure.core", "botocore", "aiohttp", "requests", "azure.identity"} & set(sys.modules))
     """
     command = [
         sys.executable,
@@ -79,8 +81,12 @@ def test_a_store_imports_only_its_own_sdk_and_leaves_no_warning_if_never_closed(
         textwrap.dedent(script),
     ]
     result = subprocess.run(command, env=child_environment(store_env), capture_output=True, text=True)
-    sdk = {"sqlite": "sqlite3", "azure": "azure.core", "dynamodb": "botocore"}[store_env["AGENTFN_STORE"].split(":")[0]]
-    assert (result.stdout.strip(), result.stderr) == (sdk, "")
+    with_table_and_with_queue = {
+        "sqlite": ["sqlite3", "sqlite3"],
+        "azure": ["azure.core", "azure.core azure.storage.queue"],
+        "dynamodb": ["botocore", "botocore"],
+    }[store_env["AGENTFN_STORE"].split(":")[0]]
+    assert (result.stdout.splitlines(), result.stderr) == (with_table_and_with_queue, "")
 
 
 def test_an_unknown_kind_is_named():
