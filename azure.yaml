@@ -1,7 +1,7 @@
 name: agentfn
 requiredVersions:
-  # Older versions do not read .funcignore, and would upload .env.
-  azd: ">= 1.18.0"
+  # In older versions, `azd down` deletes every group that the template touches, the Azure OpenAI account's too.
+  azd: ">= 1.24.1"
 services:
   agents:
     project: .

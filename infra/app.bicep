@@ -1,6 +1,6 @@
 // The function app, and what it needs in its resource group.
 
-import { storeSettings } from 'settings.bicep'
+import { corsOrigins, storeSettings } from 'settings.bicep'
 
 param location string
 param tags object
@@ -151,6 +151,8 @@ resource site 'Microsoft.Web/sites@2023-12-01' = {
     keyVaultReferenceIdentity: identity.id
     siteConfig: {
       minTlsVersion: '1.2'
+      // The host answers a browser's preflight itself, so the app's own setting is not enough.
+      cors: { allowedOrigins: corsOrigins(settings.?AGENTFN_CORS_ORIGINS ?? ''), supportCredentials: false }
       appSettings: map(items(appSettings), each => { name: each.key, value: each.value })
     }
     functionAppConfig: {

@@ -57,6 +57,10 @@ param httpConcurrency int = 32
 @minValue(0)
 param alwaysReady int = 0
 
+@description('The same for background turns, which run on instances of their own. With none, the first turn after a pause waits for one.')
+@minValue(0)
+param alwaysReadyWorkers int = 0
+
 var takesTokens = contains(['tokens', 'both'], authentication)
 var takesKeys = contains(['keys', 'both'], authentication)
 var tenantIssuer = '${environment().authentication.loginEndpoint}${tenant().tenantId}/v2.0'
@@ -113,7 +117,10 @@ module app 'app.bicep' = {
       instanceMemoryMB: instanceMemoryMB
       maximumInstanceCount: maximumInstanceCount
       triggers: { http: { perInstanceConcurrency: httpConcurrency } }
-      alwaysReady: alwaysReady > 0 ? [{ name: 'http', instanceCount: alwaysReady }] : []
+      alwaysReady: filter(
+        [{ name: 'http', instanceCount: alwaysReady }, { name: 'function:worker', instanceCount: alwaysReadyWorkers }],
+        each => each.instanceCount > 0
+      )
     }
   }
 }

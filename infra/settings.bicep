@@ -19,3 +19,22 @@ func storeSettings(store string, endpoints object, clientId string) object => {
   AzureWebJobsStorage__clientId: clientId
   AZURE_CLIENT_ID: clientId
 }
+
+func words(text string) array =>
+  filter(map(split(text, [',', ' ', '\n', '\t']), each => trim(each)), each => !empty(each))
+
+func unquoted(text string) string => replace(replace(text, '"', ''), '\'', '')
+
+// An origin as a browser writes it: with no slash at the end, and no default port.
+func browserOrigin(scheme string, authority string) string =>
+  '${scheme}//${replace(replace('${authority}/', scheme == 'https:' ? ':443/' : ':80/', ''), '/', '')}'
+
+@export()
+@description('AGENTFN_CORS_ORIGINS, for the Functions host. It compares origins exactly, and takes * only on its own.')
+func corsOrigins(setting string) array =>
+  contains(words(unquoted(setting)), '*')
+    ? ['*']
+    : map(
+        words(toLower(unquoted(setting))),
+        each => browserOrigin(first(split(each, '//')), last(split(each, '//')))
+      )

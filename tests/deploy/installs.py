@@ -5,8 +5,11 @@ import sys
 
 import uv
 
+from agentfn.settings import NAMES
+from agentfn_serve.protocols import PROTOCOLS
 from tests.support.environment import child_environment
 
+SETTINGS = {*NAMES, *(name for protocol in PROTOCOLS.values() for name in protocol.settings)}
 # With no site-packages, a process has only what its deployment holds.
 BARE_PYTHON = (sys.executable, "-S")
 

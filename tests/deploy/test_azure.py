@@ -1,6 +1,5 @@
 """The Bicep files, held against the code, and a new project under the real Functions runtime."""
 
-import dataclasses
 import json
 import re
 import shutil
@@ -13,13 +12,18 @@ import yaml
 from agentfn import Settings
 from agentfn.backends.azure_account import find_endpoint
 from agentfn_serve import azure
-from tests.deploy.installs import BARE_PYTHON, contents, run_uv
+from tests.deploy.installs import BARE_PYTHON, SETTINGS, contents, run_uv
 from tests.support.functions import FunctionsHost
 from tests.support.platforms import AUTH_ENV, openai_client, provisioned
 from tests.support.tools import ROOT, bicep
 
 PARAMETERS = json.loads((ROOT / "infra/main.parameters.json").read_text())["parameters"]
 TENANT_ISSUER = "https://login.microsoftonline.com/11111111-1111-1111-1111-111111111111/v2.0"
+ORIGINS = [
+    "https://app.example.com",
+    " HTTPS://App.example.com:443/ ,http://localhost:80,\r\nhttp://localhost:8080/ https://b.example:4430,",
+    '"http://a.example:443,https://b.example:80"',
+]
 ENDPOINTS = {service: f"https://account.{service}.core.windows.net/" for service in ("blob", "queue", "table")}
 
 
@@ -48,10 +52,13 @@ def computed(app, tmp_path_factory):
         "anyToken": f"tokenSettings('https://issuer.example', 'api', 'none', '{TENANT_ISSUER}')",
         "store": f"storeSettings('{app['variables']['store']}', {{ {endpoints} }}, 'client-id')",
     }
+    # Bicep's escapes are those of JSON, but for the double quote.
+    texts = [json.dumps(text)[1:-1].replace('\\"', '"') for text in [*ORIGINS, "", "https://a.example, *"]]
+    calls["cors"] = "{{ origins: [{}] }}".format(", ".join(f"corsOrigins('{text}')" for text in texts))
     directory = tmp_path_factory.mktemp("bicep")
     shutil.copy(ROOT / "infra/settings.bicep", directory)
     (directory / "probe.bicep").write_text("".join(f"param {name} object\n" for name in calls))
-    lines = ["using 'probe.bicep'", "import { tokenSettings, storeSettings } from 'settings.bicep'"]
+    lines = ["using 'probe.bicep'", "import { corsOrigins, tokenSettings, storeSettings } from 'settings.bicep'"]
     (directory / "probe.bicepparam").write_text("\n".join(lines + [f"param {n} = {call}" for n, call in calls.items()]))
     result = bicep("build-params", directory / "probe.bicepparam", "--stdout")
     assert result.returncode == 0, result.stderr
@@ -82,18 +89,17 @@ def test_azd_fills_real_parameters_and_must_ask_for_the_authentication(main):
 
 
 def test_every_setting_can_be_given_and_each_secret_goes_to_key_vault(main):
-    fields = {f"AGENTFN_{field.name.upper()}": field for field in dataclasses.fields(Settings)}
-    left_out = {f"AGENTFN_{name}" for name in ("PLATFORM", "ENVIRON", "STORE", "PLATFORM_IDENTITY", "TELEGRAM_API")}
+    left_out = {f"AGENTFN_{name}" for name in ("STORE", "SECRETS", "PLATFORM_IDENTITY", "TELEGRAM_API")}
     passed = {
         variable: main["parameters"][name]["type"].lower().startswith("secure")
         for name, each in PARAMETERS.items()
         for variable in re.findall(r"\$\{(\w+)\}", json.dumps(each))
     }
-    assert {name for name in passed if name.startswith("AGENTFN_")} == set(fields) - left_out
+    assert {name for name in passed if name.startswith("AGENTFN_")} == SETTINGS - left_out
     assert passed == {name: bool(re.search(r"(KEYS?|TOKEN|SECRET)$", name)) for name in passed}
     for group in ("settings", "secrets"):
         assert all(value == f"${{{name}}}" for name, value in PARAMETERS[group]["value"].items())
-    assert set(re.findall(r"AGENTFN_\w+", json.dumps(main))) <= set(fields)
+    assert set(re.findall(r"AGENTFN_\w+", json.dumps(main))) <= SETTINGS
 
 
 def test_by_default_a_token_needs_this_tenant_and_a_scope_or_role(computed):
@@ -128,6 +134,18 @@ def test_azd_deploys_to_the_app_and_the_host_outlasts_a_background_turn(app):
     assert hours * 3600 + minutes * 60 + seconds > azure._WORK_SECONDS
 
 
+def test_the_host_allows_the_origins_that_the_app_does(app, computed):
+    *listed, none, everyone = computed["cors"]["origins"]
+    assert listed == [list(Settings.load({"AGENTFN_CORS_ORIGINS": text}).cors_origins) for text in ORIGINS]
+    assert (none, everyone) == ([], ["*"])
+    cors = resources(app, "sites")[0]["properties"]["siteConfig"]["cors"]
+    assert re.search(r"corsOrigins\(.*'AGENTFN_CORS_ORIGINS'", cors["allowedOrigins"])
+
+
+def test_azd_is_new_enough_to_leave_the_model_accounts_group_alone():
+    assert yaml.safe_load((ROOT / "azure.yaml").read_text())["requiredVersions"]["azd"] == ">= 1.24.1"
+
+
 def upload(project, directory):
     """What azd sends for the remote build."""
     ignored = pathspec.GitIgnoreSpec.from_lines([*(project / ".funcignore").read_text().splitlines(), ".*ignore"])
@@ -142,7 +160,7 @@ def remote_build(directory, *options):
     run_uv("pip", "install", *target, *options, "--requirements", "requirements.txt", cwd=directory)
 
 
-def test_a_new_project_serves_a_turn_and_a_background_turn(new_project, computed, azurite, model, tmp_path):
+def test_a_new_project_serves_a_turn_and_a_background_turn(new_project, main, computed, azurite, model, tmp_path):
     project = new_project()
     (project / ".env").write_text("AGENTFN_MISSPELT=would stop the start, if it were uploaded")
     upload(project, tmp_path)
@@ -155,6 +173,8 @@ def test_a_new_project_serves_a_turn_and_a_background_turn(new_project, computed
         assert functions.pump() == 1
         assert client.responses.retrieve(later.id).output_text == "heard: one | two"
         assert functions.fire_timer() is None
+        [kept_ready] = re.findall(r"'function:(\w+)', 'instanceCount', parameters\('alwaysReadyWorkers'", str(main))
+        assert functions.status()["triggers"][kept_ready]["type"] == "queueTrigger"
 
 
 def test_this_repository_builds_from_its_upload_too(source, tmp_path):

@@ -10,6 +10,7 @@ import http.client
 import importlib
 import io
 import json
+import os
 import re
 import sys
 import uuid
@@ -98,6 +99,8 @@ class Host:
             if path.startswith("/admin/"):
                 answer = await self.administer(path, await reader.readexactly(int(headers["content-length"] or 0)))
                 writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps(answer).encode())
+            elif line.startswith(b"OPTIONS ") and "origin" in headers and "access-control-request-method" in headers:
+                writer.write(preflight(headers))
             elif name := self.route(path):
                 await self.forward(name, line.decode(), headers, reader, writer)
             else:
@@ -119,6 +122,18 @@ class Host:
         http = Message(method=line.split()[0], url="", headers={}, params={}, query={}, body=Message())
         invocation = self.invoke(name, Message(http=http), invocation_id)
         await asyncio.gather(invocation, copy(reader, to_worker), copy(from_worker, writer))
+
+
+def preflight(headers):
+    """On Flex Consumption no preflight reaches the app. The host answers it from the site's own list of origins."""
+    origins, lines = json.loads(os.environ.get("CORS_ALLOWED_ORIGINS", "[]")), ["HTTP/1.0 204 No Content"]
+    if origins == ["*"] or headers["origin"] in origins:
+        lines += [
+            f"Access-Control-Allow-Origin: {'*' if origins == ['*'] else headers['origin']}",
+            f"Access-Control-Allow-Methods: {headers['access-control-request-method']}",
+            f"Access-Control-Allow-Headers: {headers.get('access-control-request-headers', '')}",
+        ]
+    return "\r\n".join([*lines, "", ""]).encode()
 
 
 async def copy(reader, writer):
