@@ -23,11 +23,13 @@ from agentfn.errors import (
     Unreadable,
     not_set_up,
 )
+from agentfn.hooks import FollowUp
 from agentfn.host import Authenticate, Host
 from agentfn.identity import Caller, digest
 from agentfn.ids import item_id, locate_item, paused_turn
 from agentfn.messages import as_json, data_bytes, json_or_text
 from agentfn.models import model_client, uses_demo_model
+from agentfn.owner_records import OwnerRecord, OwnerRecords
 from agentfn.queues import Queue
 from agentfn.registry import TargetInfo
 from agentfn.request import ClientTool, Reply, TurnArguments
@@ -68,10 +70,13 @@ __all__ = [
     "Ended",
     "Event",
     "File",
+    "FollowUp",
     "Forbidden",
     "Host",
     "Invalid",
     "NotFound",
+    "OwnerRecord",
+    "OwnerRecords",
     "Part",
     "Pause",
     "Queue",

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from random import Random, SystemRandom
 
+DAY = 24 * 3600
+
 
 @dataclass(frozen=True, slots=True)
 class Clock:

@@ -14,6 +14,11 @@ class CurrentTurn:
     caller: Caller
     shared: Any = None
     """State that the client sent with this turn. Change or replace it, and the client gets it back."""
+    target: str = ""
+    created_at: float = 0
+    """When the turn's request arrived."""
+    stored: bool = True
+    """False if the turn asked that its content not be kept."""
 
 
 # Not a run argument: callers' options can override those, and workflows write them into checkpoints.

@@ -2,19 +2,22 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, MutableMapping
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
+from agentfn import limits
 from agentfn.access import Access
-from agentfn.clock import Clock
+from agentfn.clock import DAY, Clock
 from agentfn.engine.engine import Courier, Engine
 from agentfn.engine.follow import follow
 from agentfn.engine.foreground import run_foreground
 from agentfn.engine.stream import TurnStream
 from agentfn.errors import Forbidden, SetupError
+from agentfn.hooks import AfterTurn, BeforeTurn, FollowUp, Handler
 from agentfn.identity import Caller
+from agentfn.owner_records import OwnerRecords
 from agentfn.queues import Queue, open_queue
 from agentfn.registry import Registry, TargetArguments, TargetInfo, describe
-from agentfn.request import Input, TurnArguments, TurnRequest, make_request
+from agentfn.request import REPLY, Input, TurnArguments, TurnRequest, make_request
 from agentfn.setting_types import refuse_unknown_names
 from agentfn.settings import NAMES, Settings
 from agentfn.space import Space
@@ -34,6 +37,8 @@ if TYPE_CHECKING:
     from agentfn.targets.workflow import WorkflowFactory
 
 Authenticate = Callable[[MutableMapping[str, Any]], Caller | Awaitable[Caller | None] | None]
+Before = TypeVar("Before", bound=BeforeTurn)
+After = TypeVar("After", bound=AfterTurn)
 
 
 class Host:
@@ -112,7 +117,41 @@ class Host:
 
     def add_courier(self, name: str, courier: Callable[[], Courier]) -> None:
         """Name a function that returns a `Courier`, for background turns sent with `reply=Reply(name, address)`."""
+        from agentfn.background.replies import reply_handler
+
         self._engine.couriers[name] = courier
+        self._engine.hooks.handlers[REPLY + name] = reply_handler(courier)
+
+    def before_turn(self, hook: Before) -> Before:
+        """A decorator for `hook(caller, target)`, sync or async. To refuse the turn, it raises an `AgentfnError`."""
+        self._engine.hooks.before.append(hook)
+        return hook
+
+    def after_turn(self, hook: After) -> After:
+        """A decorator for `hook(caller, turn)`, sync or async. It runs at least once for every turn that began."""
+        self._engine.hooks.add_after(hook)
+        return hook
+
+    def add_follow_up(
+        self,
+        name: str,
+        handler: Callable[[FollowUp], Awaitable[None]],
+        *,
+        every_turn: bool = True,
+        inline: bool = False,
+        ordered: bool = False,
+        retry_seconds: float = DAY,
+    ) -> None:
+        """Run `handler` at least once after each turn or, without `every_turn`, after those sent with its name.
+
+        A worker runs it, unless it is `inline`: then a foreground turn's caller waits for a first try. If it is
+        `ordered`, it waits for that of earlier turns on the thread. One that raises is tried again for `retry_seconds`.
+        """
+        self._engine.hooks.add_handler(name, Handler(handler, every_turn, inline, ordered, retry_seconds))
+
+    def records(self, caller: Caller, collection: str) -> OwnerRecords:
+        """A named collection of JSON records that belong to this caller's owner and user, and to no thread."""
+        return OwnerRecords(self._engine.store, self._access(caller).owner, limits.check_id(collection, "collection"))
 
     @property
     def targets(self) -> list[TargetInfo]:
@@ -130,9 +169,7 @@ class Host:
             from agentfn.background.accept import accept
 
             return await accept(self._engine, target, request)
-        return (
-            await TurnStream(run_foreground(self._engine, target, request, streaming=False)).result()
-        ).unless_failed()
+        return (await TurnStream(self._foreground(target, request, streaming=False)).result()).unless_failed()
 
     def stream(
         self, name: str, input: Input = None, *, caller: Caller, **arguments: Unpack[TurnArguments]
@@ -145,9 +182,7 @@ class Host:
                 thread = self._engine.thread(self._access(caller).owner, turn_ref(accepted.id).thread)
                 source = follow(self._engine, thread, accepted)
             else:
-                source = run_foreground(
-                    self._engine, *await self._request(name, input, caller, arguments), streaming=True
-                )
+                source = self._foreground(*await self._request(name, input, caller, arguments), streaming=True)
             async with aclosing(source):
                 async for batch in source:
                     yield batch
@@ -240,6 +275,13 @@ class Host:
         for target in self._targets:
             await target.close()
 
+    def _foreground(self, target: Target, request: TurnRequest, streaming: bool) -> AsyncGenerator[list[Event], None]:
+        if not request.follow_ups:
+            return run_foreground(self._engine, target, request, streaming=streaming)
+        from agentfn.background.inline import InlineFollowUps
+
+        return run_foreground(self._engine, target, request, streaming=streaming, follow_ups=InlineFollowUps())
+
     def _access(self, caller: Caller, protocol: str | None = None) -> Access:
         key = caller.id if self._isolate is None else self._isolate(caller)
         if not isinstance(key, str) or not key:
@@ -252,6 +294,8 @@ class Host:
         arrived, access = self._engine.clock.now(), self._access(caller, arguments.get("protocol"))
         target = await access.authorized(name)
         arguments = arguments if target.store else {**arguments, "store": False}
+        if always := {name: "" for name, handler in self._engine.hooks.handlers.items() if handler.every_turn}:
+            arguments = {**arguments, "follow_ups": {**always, **(arguments.get("follow_ups") or {})}}
         return target, make_request(target.name, caller, access.owner, arrived, input, arguments)
 
     def _place(self, on_cloud: bool = False) -> tuple[Any, str, Any]:

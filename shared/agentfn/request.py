@@ -1,7 +1,7 @@
 """What a caller asks for: the arguments of `host.run`, and their checked form."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 import msgspec
@@ -18,6 +18,8 @@ from agentfn.transcript import resumed_turn
 
 Input = str | Message | Content | Sequence[str | Message | Content] | object | None
 """Text, messages or contents. Any other object is sent as its JSON, for a workflow with a typed start."""
+REPLY = "reply:"
+"""With a courier's name after it, the name of the follow-up that gives that courier a turn's result."""
 
 
 class ClientTool(Struct, frozen=True):
@@ -68,6 +70,8 @@ class TurnArguments(TypedDict, total=False):
     start_over: bool | None
     """Run nothing, and give the thread's next turn no history and no state. It takes no input."""
     reply: Reply | None
+    follow_ups: Mapping[str, str] | None
+    """The names of follow-ups to run after this turn, beside those for every turn, each with its `data`."""
     group: str | None
     """Background turns with the same group that arrive within a moment of each other run as one."""
 
@@ -96,8 +100,20 @@ class TurnRequest:
     label: str | None = None
     seconds: float | None = None
     start_over: bool = False
-    reply: Reply | None = None
+    follow_ups: Mapping[str, str] = field(default_factory=dict)
     group: str | None = None
+    ask_hooks: bool = True
+    """False for a turn that `before_turn` may not refuse."""
+
+    @property
+    def has_reply(self) -> bool:
+        """If so, its input is not whole until a worker has had the courier fetch what it refers to."""
+        return any(name.startswith(REPLY) for name in self.follow_ups)
+
+    @property
+    def may_answer(self) -> bool:
+        """Whether it holds anything that could be the answer to a pause."""
+        return bool(self.answers) or any(message.role == "tool" for message in self.input)
 
     def fingerprint(self) -> str:
         """A hash of all that decides what the turn does, and what it keeps."""
@@ -155,9 +171,20 @@ def make_request(
         label=arguments.get("label"),
         seconds=arguments.get("seconds"),
         start_over=bool(arguments.get("start_over")),
-        reply=arguments.get("reply"),
+        follow_ups=_follow_ups(arguments),
         group=arguments.get("group"),
     )
+
+
+def _follow_ups(arguments: TurnArguments) -> dict[str, str]:
+    follow_ups, reply = dict(arguments.get("follow_ups") or {}), arguments.get("reply")
+    if reply and arguments.get("background"):
+        follow_ups[REPLY + reply.courier] = reply.address
+    if any(len(data) > limits.FOLLOW_UP_DATA for data in follow_ups.values()):
+        raise Invalid(
+            f"A follow-up's data is past the limit of {limits.FOLLOW_UP_DATA:,} characters.", param="follow_ups"
+        )
+    return follow_ups
 
 
 def to_messages(input: Input) -> list[Message]:

@@ -22,6 +22,7 @@ from agentfn.threads.claim import new_head
 from agentfn.threads.history import ancestors
 from agentfn.threads.listing import listed
 from agentfn.threads.metadata import read_metadata, write_metadata
+from agentfn.threads.owner import is_collection
 from agentfn.threads.reading import read_turn
 from agentfn.threads.records import Head, Open, TurnRow
 from agentfn.threads.removal import mark_deleted, sweep
@@ -49,6 +50,8 @@ class Space:
         if after and (len(after) > 100 or not set(after) <= set("0123456789abcdef.")):
             raise Invalid("`after` must be the cursor of a listed thread.", param="after")
         async for thread, head in listed(self._engine.store, self._owner, f"{self._owner.user}.", after or ""):
+            if is_collection(thread.partition):
+                return
             if head.expires is None and name in (None, head.target) and await self._access.may_see(head):
                 yield views.thread_info(thread.id, head)
 

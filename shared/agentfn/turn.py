@@ -161,6 +161,8 @@ class Turn:
     background: bool = False
     stored: bool = True
     """Whether `id` and `thread_id` can be used again."""
+    merged: bool = False
+    """It was cancelled because an earlier turn of its `group` took its input."""
     output: Sequence[Part] = ()
     value: Any = None
     """Structured output: the typed object from the run itself, and its JSON form when read back."""

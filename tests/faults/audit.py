@@ -6,9 +6,9 @@ import re
 from collections import Counter, defaultdict
 
 from agentfn import Restarted, Text, Unavailable, limits
-from agentfn.background.timer import DAY
+from agentfn.clock import DAY
 from agentfn.targets.output import join
-from agentfn.threads.records import PENDING, UPKEEP
+from agentfn.threads.records import UPKEEP
 from tests.faults.clients import OWNERS, caller, erase
 from tests.faults.contents import contents
 from tests.faults.targets import STEPS, listed, tags_of
@@ -37,10 +37,10 @@ async def _drain(world):
     for _ in range(60):
         await asyncio.sleep(2 * LEASE + 0.1)
         frozen = any(each.held is not None for each in world.living)
-        if not (frozen or world.queue.messages or world.table.partitions.get(PENDING)):
+        if not (frozen or world.queue.messages or world.outbox):
             return
         await instance.ask(lambda host: host.maintain())
-    raise Broken("Background turns end: the queue or the list of pending turns never empties.")
+    raise Broken("Background turns end: the queue or the outbox never empties.")
 
 
 class _Audit:
@@ -61,6 +61,8 @@ class _Audit:
         self._finished_steps_do_not_repeat()
         self._results_are_delivered()
         self._removed_content_is_gone()
+        self._each_turn_is_followed_up()
+        await self._records_are_whole()
         for turn in self.stored.values():
             await self._saw_its_ancestors(turn)
             await self._streams_agree(turn)
@@ -119,6 +121,42 @@ class _Audit:
             if turn.background and self.sent[turn.label].arguments.get("reply"):
                 results = [result for _, result in self.world.delivered if result.id == turn.id]
                 require(results and all(_same(turn, each) for each in results), "Delivered:", results, "for", turn)
+
+    def _each_turn_is_followed_up(self):
+        heard = {turn.id: turn for sent in self.sent.values() for turn in sent.turns if turn.id in self.world.began}
+        for kind, calls in self.world.followed.items() if self.world.hooks else ():
+            missed = self.world.began - {turn.id for _, turn in calls}
+            require(not missed, "Follow-ups:", kind, "never ran for", missed)
+            for owner, turn in calls:
+                require(turn.ended, "Follow-ups:", kind, "ran before the end of", turn)
+                if stored := self.stored.get(turn.id):
+                    require(self.sent[stored.label].owner == owner, "Isolation:", owner, "was told of", turn)
+                    require(_same(stored, turn), "Follow-ups:", kind, "was told", turn, "of", stored)
+                elif (seen := heard.get(turn.id)) and seen.status in HISTORY and seen.stored:
+                    dismissed = (seen.status, turn.status) == ("paused", "cancelled")
+                    require(turn.status in HISTORY or dismissed, "Follow-ups: a delete changed", seen, "to", turn)
+        for owner in OWNERS if self.world.hooks else ():
+            began = {
+                turn.id for caller_id, turn in self.world.followed["hook"] if caller_id == owner
+            } & self.world.began
+            require(self.world.admitted[owner] >= len(began), "Hooks: a turn of", owner, "began unasked.")
+
+    async def _records_are_whole(self):
+        for owner in OWNERS:
+            record = await self.host.records(caller(owner), "notes").get("list")
+            kept = record.value if record else []
+            erases = [
+                each
+                for each in self.clients.removals
+                if (each.owner, each.thread_id, each.turn_id) == (owner, None, None)
+            ]
+            for note in (each for each in self.clients.notes if each.owner == owner):
+                if note.confirmed and all(each.ended < note.began for each in erases):
+                    require(note.text in kept, "No lost record:", note.text, "is not in", kept)
+                if note.confirmed and any(note.ended < each.began for each in erases):
+                    require(note.text not in kept, "Nothing lingers:", note.text, "outlived an erase.")
+            require(len(set(kept)) == len(kept), "Records: a write was made twice in", kept)
+            require(all(f"-{owner}-" in text for text in kept), "Isolation:", owner, "has", kept)
 
     def _each_request_is_history_at_most_once(self):
         counts = Counter(turn.label for turn in self.stored.values() if turn.status in HISTORY)

@@ -51,6 +51,17 @@ class Removal:
         return owner == self.owner and self.thread_id in (None, turn.thread_id) and self.turn_id in (None, turn.id)
 
 
+@dataclass(eq=False)
+class Note:
+    """A text that was to be added to the list in an owner's record."""
+
+    owner: str
+    text: str
+    began: int
+    ended: float = math.inf
+    confirmed: bool = False
+
+
 def says_nothing(error):
     """Whether the request may have taken effect all the same."""
     return isinstance(error, Gone | Unavailable)
@@ -62,6 +73,7 @@ class Clients:
     def __init__(self, world, route):
         self.world, self.route = world, route
         self.sent, self.removals, self.streams = [], [], []
+        self.notes = []
         self.edits = {}
         """The id of each turn whose message was to be deleted, and whether that was confirmed."""
         self.cancels = []
@@ -137,6 +149,21 @@ class Clients:
 
     async def erase(self, owner):
         await self._remove(owner, None, None, erase)
+
+    async def note(self, owner):
+        """Read a record, add to it, and write it back unless someone else has."""
+        began = self.world.unique()
+        self.notes.append(note := Note(owner, f"secret-note-{began}-{owner}-", began))
+
+        async def request(host):
+            records = host.records(caller(owner), "notes")
+            old = await records.get("list")
+            return await records.write(
+                {"list": [*(old.value if old else ()), note.text]}, expect={"list": old and old.version}
+            )
+
+        note.confirmed = bool(await self._try(request))
+        note.ended = self.world.unique()
 
     async def pry(self, owner, turn):
         """Try another owner's ids."""

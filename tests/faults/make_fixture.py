@@ -76,7 +76,10 @@ async def _make():
     world = World()
     host = world.start(worker=False).host
     turns = await _ended(host) | await _unfinished(world, host)
-    world.settings = WITH_KEY
+    await host.records(ALICE, "notes").write({"list": ["kept"]})
+    world.hooks, world.hook_failures = True, 1
+    turns["hooked"] = await world.start(worker=False).host.run("clerk", "hooked", caller=ALICE)
+    world.settings, world.hooks = WITH_KEY, False
     await world.start(worker=False).host.run("clerk", "sealed secret-sealed", caller=ALICE, thread="encrypted")
     return {
         "turns": {name: turn.id for name, turn in turns.items()},

@@ -3,6 +3,7 @@
 import asyncio
 from random import Random
 
+from agentfn import Reply
 from agentfn.tables import MAX_VALUE_BYTES
 
 SCENARIOS = {}
@@ -139,3 +140,39 @@ async def erase(clients):
     await clients.send("bob", thread="t")
     yield
     await clients.erase("alice")
+
+
+@scenario
+async def hooks_on_a_turn(clients):
+    await clients.send(thread="t")
+    yield
+    await clients.send(thread="t", copies=1)
+
+
+@scenario
+async def hooks_on_a_turn_with_no_thread(clients):
+    yield
+    await clients.send(store=False)
+
+
+@scenario
+async def hooks_on_a_background_turn_with_a_reply(clients):
+    yield
+    await clients.send(thread="t", background=True, reply=Reply("post", "home"))
+
+
+@scenario
+async def hooks_that_are_due_at_an_erase(clients):
+    clients.world.hook_failures = 1
+    await clients.send(thread="t")
+    await clients.send(thread="t", background=True)
+    yield
+    await clients.erase("alice")
+
+
+@scenario
+async def owner_records(clients):
+    yield
+    await asyncio.gather(clients.note("alice"), clients.note("alice"))
+    await clients.erase("alice")
+    await clients.note("alice")

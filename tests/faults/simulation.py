@@ -25,11 +25,11 @@ class Simulation:
     """Each seed turns on only some moves and some faults, so that the rare ones meet each other."""
 
     def __init__(self, seed):
-        self.world = world = World(seed, workflows=seed % 6 == 0)
+        self.world = world = World(seed, workflows=seed % 6 == 0, hooks=seed % 5 < 2)
         self.random = random = world.random
         self.clients = Clients(world, self._route)
         others = [self.branch, self.approve, self.approve, self.cancel, self.delete_turn, self.delete_thread]
-        others += [self.erase, self.pry, self.unstored, self.delete_input]
+        others += [self.erase, self.pry, self.unstored, self.delete_input, self.note]
         self.moves = [self.review] if world.workflows else [self.say, self.say]
         self.moves += random.sample(others, random.randint(1, 3))
         self.faults = random.sample(list(Fault), random.randint(1, 4))
@@ -42,7 +42,7 @@ class Simulation:
         self.keys = [bytes(32), b"k" * 32] if random.random() < 0.15 else []
         world.latency = random.choice((0.005, 0.05, 0.3))
         world.thinking = random.choice([(0, 0.02), (0.02, 0.3), (0.02, 0.3, 0.5 * LEASE)])
-        world.weather = self._weather
+        world.weather, world.hook_failures = self._weather, random.choice((0, 0.3))
         if random.random() < 0.3:
             world.ambush = self._ambush
         if seed % 20 == 1:  # Two workers on one turn need all of these at once.
@@ -83,7 +83,7 @@ class Simulation:
         await self._answer(owner, await self.say(owner, "", target="review"), (1, 1, 2))
 
     async def unstored(self, owner):
-        await self.say(owner, store=False, background=False, copies=0)
+        await self.say(owner, store=False, background=False, copies=0, thread=self.random.choice(("t", None)))
 
     async def cancel(self, owner):
         await self.world.think()
@@ -107,6 +107,9 @@ class Simulation:
     async def erase(self, owner):
         await self.world.think()
         await self.clients.erase(owner)
+
+    async def note(self, owner):
+        await asyncio.gather(*(self.clients.note(owner) for _ in range(self.random.randint(1, 2))))
 
     async def pry(self, owner):
         if turn := self._known(owner):
@@ -243,7 +246,7 @@ def main():
             print(f"Seed {seed}:", traceback.format_exc(limit=-3), flush=True)
             continue
         faults = {getattr(fault, "value", fault): count for fault, count in done.world.faults.items()}
-        totals.update(faults, requests=len(done.clients.sent), calls=done.world.calls)
+        totals.update(faults, requests=len(done.clients.sent), notes=len(done.clients.notes), calls=done.world.calls)
         totals.update(refunds=done.world.refunds.total(), removals=len(done.clients.removals))
         if (seed + 1) % 1000 == 0:
             print(f"{seed + 1:,} seeds, {len(failed)} failed", file=sys.stderr, flush=True)

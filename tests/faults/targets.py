@@ -26,6 +26,8 @@ from agent_framework import (
     tool,
 )
 
+from agentfn import current_turn
+
 STEPS = ("draft", "ask", "decide", "publish")
 _BALLAST = Random(0).randbytes(400)
 """Makes a state large enough to be stored as a change from the one before."""
@@ -48,6 +50,8 @@ class _RawModel(BaseChatClient):
     witness = None
 
     def _inner_get_response(self, *, messages, stream, options, **_):
+        self.witness.began.add(current_turn().id)
+
         async def whole():
             await self.witness.think()
             return ChatResponse(messages=[Message("assistant", self._reply(messages, options))])

@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 
 from agentfn import Conflict, NotFound, Restarted, Step, Unreadable
-from agentfn.background.timer import DAY
+from agentfn.clock import DAY
 from agentfn.tables import Put
 from agentfn.threads.codec import FORMAT
-from agentfn.threads.records import HEAD, PENDING
+from agentfn.threads.records import HEAD
 from tests.faults.clients import erase
 from tests.faults.contents import contents
 from tests.faults.make_fixture import ALICE, FOLDER
@@ -57,8 +57,8 @@ def in_every_format(story):
 def test_the_newest_fixture_has_every_kind_of_row_that_the_manual_lists():
     addresses = [address.split("/") for address in json.loads((FOLDER / f"{FORMAT}.json").read_text())["rows"]]
     kinds = set(re.findall(r"^\| `([a-z])[`{]", (ROOT / "docs/storage.md").read_text(), re.MULTILINE))
-    assert {key[0] for partition, key in addresses if partition.startswith("t-")} == kinds
-    assert {partition.split("-")[0] for partition, _ in addresses} == {"t", "o", "pending", "upkeep"}
+    assert {key[0] for partition, key in addresses if partition[:2] in ("t-", "r-")} == kinds
+    assert {partition.split("-")[0] for partition, _ in addresses} == {"t", "r", "o", "outbox", "upkeep"}
 
 
 @in_every_format
@@ -97,7 +97,22 @@ async def test_a_queued_and_a_half_finished_background_turn_end(old):
     assert last.turn.pauses[0].data == "report"
     assert events[1] == Step(0, "draft")
     assert sum(isinstance(event, Restarted) for event in events) == 1
-    assert not old.world.table.partitions[PENDING]
+    assert not [row for row in old.world.outbox if old.ids["queued"][-12:] in row.key]
+
+
+@in_every_format
+async def test_the_timer_alone_finds_the_background_turns_whose_messages_are_lost(old):
+    old.world.hooks = True
+    instance = old.world.start()
+    for _ in range(3):
+        await instance.host.maintain()
+        await asyncio.sleep(10)
+    assert [turn.id for _, turn in old.world.delivered] == [old.ids["queued"]]
+    assert (await old.space.turn(old.ids["halfway"])).status == "paused"
+    assert old.world.outbox == []
+    if "hooked" in old.ids:
+        assert [(owner, turn.id) for owner, turn in old.world.followed["hook"]] == [("alice", old.ids["hooked"])]
+        assert (await old.host.records(ALICE, "notes").get("list")).value == ["kept"]
 
 
 @in_every_format

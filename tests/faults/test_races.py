@@ -7,7 +7,6 @@ import pytest
 from agent_framework import Message
 
 from agentfn import NotFound, TurnFailed, Unavailable
-from agentfn.threads.records import PENDING
 from agentfn.threads.thread import Change, Thread
 from tests.faults.clients import caller
 from tests.faults.contents import contents
@@ -157,7 +156,7 @@ async def test_a_large_request_that_was_never_accepted_leaves_no_content(world):
         for _ in range(2):
             await host.maintain()
             await asyncio.sleep(2 * LEASE)
-        assert not world.table.partitions.get(PENDING)
+        assert not world.outbox
         assert "secret-a" not in contents(world.table)
 
 

@@ -36,7 +36,7 @@ class Blow:
 
 async def play(name, blow):
     """Requests go in turn to an instance that has seen the thread and to one that has not."""
-    world = World(workflows="workflow" in name)
+    world = World(workflows="workflow" in name, hooks="hooks" in name)
     warm = world.start()
     clients = Clients(world, lambda: warm)
     story = SCENARIOS[name](clients)

@@ -12,6 +12,8 @@ from random import Random
 
 from agentfn import Clock, Host, Settings, Unavailable, current_turn, telemetry
 from agentfn.tables import Refused
+from agentfn.threads.outbox import PARTITIONS
+from agentfn.threads.records import PENDING
 from tests.faults.loop import PROCESS, Process, VirtualLoop
 from tests.faults.memory import MemoryQueue, MemoryTable
 from tests.faults.targets import Post, clerk, review
@@ -39,15 +41,20 @@ class Gone(Exception):
 class World:
     """`weather(instance, call)` chooses the fault of each call, if it is to have one."""
 
-    def __init__(self, seed=0, *, workflows=True, settings=SETTINGS):
+    def __init__(self, seed=0, *, workflows=True, settings=SETTINGS, hooks=False):
         self.random, self.loop = Random(seed), asyncio.get_running_loop()
         self.workflows, self.settings = workflows, settings
+        self.hooks, self.hook_failures = hooks, 0
+        """Whether instances have hooks and a follow-up, and how likely a call of one is to raise."""
+        self.admitted, self.followed = Counter(), {"hook": [], "worker": []}
         self.table, self.queue = MemoryTable(page=2), MemoryQueue()
         self.epoch, self.latency, self.thinking = 1_800_000_000, 0.01, (0.05,)
         self.weather = lambda instance, call: None
         self.ambush = lambda instance: None
         """Called inside the model, a tool or a step."""
         self.instances, self.faults, self.calls = [], Counter(), 0
+        self.began = set()
+        """The ids of the turns whose model or steps were called."""
         self.refunds, self.steps, self.delivered = Counter(), [], []
         self.unique = itertools.count(1).__next__
         """Also a clock that orders any two things that happen."""
@@ -59,9 +66,32 @@ class World:
         instance.host.add_courier("post", lambda: Post(self))
         if self.workflows:
             instance.host.add_workflow("review", lambda: review(self))
+        if self.hooks:
+            self._add_hooks(instance.host)
         if worker:
             instance.spawn(instance.host.worker())
         return instance
+
+    def _add_hooks(self, host):
+        async def note(kind, caller, turn):
+            await self.think()
+            if self.random.random() < self.hook_failures:
+                raise Unavailable("The app's own database is away.")
+            self.followed[kind].append((caller.id, turn))
+
+        async def before(caller, _):
+            self.admitted[caller.id] += 1
+
+        async def after(caller, turn):
+            await note("hook", caller, turn)
+
+        host.before_turn(before)
+        host.after_turn(after)
+        host.add_follow_up("worker", lambda follow_up: note("worker", follow_up.caller, follow_up.turn))
+
+    @property
+    def outbox(self):
+        return [row for row in self.table.rows() if row.partition in (*PARTITIONS, PENDING)]
 
     @property
     def living(self):
@@ -73,7 +103,7 @@ class World:
 
     def heal(self):
         self.weather = self.ambush = lambda *_: None
-        self.latency, self.thinking = 0, (0,)
+        self.latency, self.thinking, self.hook_failures = 0, (0,), 0
 
     async def think(self):
         if instance := PROCESS.get():
@@ -84,6 +114,7 @@ class World:
         self.refunds[order] += 1
 
     def stepped(self, name):
+        self.began.add(current_turn().id)
         self.steps.append((current_turn().id, name, self.unique(), _RECEIVED.get()))
 
 

@@ -104,6 +104,6 @@ ROWS = [
     records.Job(input=_MESSAGES, arguments=b"{}"),
     records.RetryKey(position=1, nonce="b", body="c"),
     records.Effect(position=1, holder="c", result=b"1"),
-    records.Delivery(courier="telegram", address="a"),
+    records.FollowUpRow(name="after_turn", data="a", created=1),
     records.Blob(data=b"a"),
 ]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import zstandard
 
+from agentfn.threads.outbox import PARTITIONS
+
 
 def noise(size, seed=0):
     """Text that hardly compresses."""
@@ -27,7 +29,7 @@ async def thread_rows(host):
 async def everything_stored(host):
     """The keys and values of all rows, decompressed too, and SQLite's files as they are."""
     rows = await thread_rows(host)
-    for partition in ("pending", "upkeep"):
+    for partition in (*PARTITIONS, "upkeep"):
         rows += await host.table.read(partition, "-", "zz", 100_000)
     found = [f"{row.partition}/{row.key}".encode() + row.value for row in rows]
     for row in rows:
@@ -41,3 +43,7 @@ async def everything_stored(host):
 def files_of(database):
     # By another process: to close the file in this one would drop the locks that its connections hold.
     return subprocess.run(["cat", *database.parent.glob(f"{database.name}*")], capture_output=True, check=True).stdout
+
+
+async def outbox_rows(host):
+    return [row for partition in PARTITIONS for row in await host.table.read(partition, "-", "zz", 100_000)]

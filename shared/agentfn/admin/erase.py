@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from agentfn.errors import Unreadable
 from agentfn.threads.erasure import mark_erased
-from agentfn.threads.owner import Owner, parse_index_key
+from agentfn.threads.owner import Owner, is_collection, parse_index_key
 from agentfn.threads.removal import erase_listed
 from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
@@ -33,7 +33,7 @@ async def erase(store: ThreadStore, owner: Owner, prefix: str) -> AsyncIterator[
             return False
         if head and any(entry.holder and entry.expires > store.clock.now() for entry in head.open):
             noticed_by = now() + store.settings.lease_seconds / 3 + _NOTICE_SECONDS
-        return was_live
+        return was_live and not is_collection(parse_index_key(key)[0])
 
     await mark_erased(store, owner, all_users=not prefix)
     async for rows in store.scan(owner.index, prefix, page=_AT_ONCE):

@@ -13,22 +13,23 @@ from agentfn.ids import LAST_POSITION
 from agentfn.threads import views
 from agentfn.threads.listing import listed
 from agentfn.threads.metadata import read_metadata
-from agentfn.threads.owner import Owner
+from agentfn.threads.owner import Owner, is_collection
 from agentfn.threads.reading import read_turn
-from agentfn.threads.records import Head, TurnRow, turn_key
+from agentfn.threads.records import OWNER_RECORDS, Head, OwnerRecordRow, TurnRow, turn_key
 from agentfn.threads.state import load_state
 from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
 from agentfn.turn import Turn
 
 _AT_ONCE = 25
-_CURSOR = re.compile(r"([0-9a-f]{32}\.[0-9a-f.]{40,100})\.([0-9a-f]{1,6})")
+_CURSOR = re.compile(r"([0-9a-f]{32}\.[0-9a-fr.]{40,100})\.([0-9a-f]{1,32})")
 
 
 async def export(
     store: ThreadStore, owner: Owner, prefix: str, visible: Callable[[Head], Awaitable[bool]], after: str | None = None
 ) -> AsyncGenerator[dict[str, Any], None]:
     """A JSON record for each thread, followed by one for each of its turns, newest first, in every branch.
+    One for each owner record follows a user's threads.
 
     A record's cursor is its thread's index key, and the position below which turns are still to come.
     """
@@ -40,7 +41,10 @@ async def export(
     # A key with its last character cut off sorts just before the key itself.
     async for thread, head in listed(store, owner, prefix, resumed[len(prefix) : -1]):
         key = head.index[1]
-        if await visible(head):
+        if is_collection(thread.partition):
+            async for record in _owner_records(thread, head, f"{below:032x}" if key == resumed else ""):
+                yield record
+        elif await visible(head):
             try:
                 if key != resumed:
                     below = head.last + 1
@@ -51,6 +55,23 @@ async def export(
                 continue
             finally:
                 store.remember(thread.partition, None)
+
+
+async def _owner_records(collection: Thread, head: Head, after: str) -> AsyncIterator[dict[str, Any]]:
+    async for rows in collection.store.scan(
+        collection.partition, OWNER_RECORDS, after and OWNER_RECORDS + after, _AT_ONCE
+    ):
+        for stored in rows:
+            row = await collection.decode(stored, OwnerRecordRow)
+            yield {
+                "type": "record",
+                "id": f"rec_{collection.id}{stored.key[1:]}",
+                "collection": head.name,
+                "key": row.key,
+                "value": msgspec.json.decode(row.value),
+                "updated_at": row.updated,
+                "cursor": f"{head.index[1]}.{stored.key[1:]}",
+            }
 
 
 async def _turns(thread: Thread, head: Head, below: int) -> AsyncIterator[tuple[int, Turn]]:

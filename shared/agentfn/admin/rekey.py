@@ -12,6 +12,7 @@ from agentfn import telemetry
 from agentfn.errors import NotFound, SetupError, Unreadable
 from agentfn.identity import digest
 from agentfn.tables import MAX_BATCH_BYTES, MAX_VALUE_BYTES, Delete, Put, Row
+from agentfn.threads import outbox
 from agentfn.threads.codec import PLAIN, chunks_of
 from agentfn.threads.erasure import is_erase_mark
 from agentfn.threads.records import HEAD, UPKEEP, Blob, Head
@@ -45,6 +46,8 @@ async def rekey(store: ThreadStore) -> AsyncIterator[Rekeyed]:
     done = msgspec.json.decode(saved, type=Rekeyed)
     while True:
         done = await _rekey_page(store, done)
+        if done.cursor is None:
+            done = await _rekey_outbox(store, done)
         progress = Put(key, PLAIN.encode(UPKEEP, key, Blob(data=msgspec.json.encode(done))))
         await store.write(UPKEEP, [progress if done.cursor else Delete(key)])
         yield done
@@ -65,6 +68,20 @@ async def _rekey_page(store: ThreadStore, done: Rekeyed) -> Rekeyed:
         unreadable=done.unreadable + counts.count(None),
         cursor=cursor,
     )
+
+
+async def _rekey_outbox(store: ThreadStore, done: Rekeyed) -> Rekeyed:
+    for partition in outbox.PARTITIONS:
+        async for rows in store.scan(partition, ""):
+            for row in rows:
+                try:
+                    if not outbox.is_marker(row) and store.codec.reseal(partition, row.key, row.value):
+                        await outbox.Slot(store, partition, row.key).update(lambda same: same)
+                        done = replace(done, rows=done.rows + 1)
+                except Unreadable as error:
+                    telemetry.log.warning("A follow-up was not encrypted again: %s", error.message)
+                    done = replace(done, unreadable=done.unreadable + 1)
+    return done
 
 
 async def _rekey_thread(store: ThreadStore, stored: Row) -> int | None:

@@ -8,25 +8,24 @@ import msgspec
 from msgspec import Struct
 
 from agentfn import telemetry
+from agentfn.background.outbox import new_rows
 from agentfn.engine import end
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.claiming import claim_and
 from agentfn.engine.engine import Engine
-from agentfn.engine.execute import record_answers
+from agentfn.engine.execute import admit, record_answers
 from agentfn.engine.line import GROUP_SECONDS
 from agentfn.engine.prepare import check, prepare
 from agentfn.engine.stop import Stop, Stopped
 from agentfn.identity import Caller, digest
 from agentfn.messages import decode_messages, encode_messages, to_json
 from agentfn.request import TurnRequest
-from agentfn.tables import Put
 from agentfn.targets.base import Target
-from agentfn.threads import views
+from agentfn.threads import outbox, views
 from agentfn.threads.addresses import address_of
-from agentfn.threads.codec import PLAIN
 from agentfn.threads.lease import Lease
 from agentfn.threads.owner import Owner
-from agentfn.threads.records import PENDING, Job, Mark, Open, PendingReply, delivery_key, job_key
+from agentfn.threads.records import Job, Open, job_key
 from agentfn.turn import Turn
 
 
@@ -89,7 +88,7 @@ async def accept(engine: Engine, target: Target, request: TurnRequest) -> Turn:
 
 
 async def _claim_and_accept(engine: Engine, target: Target, request: TurnRequest) -> Turn:
-    if request.reply is None:  # A courier's input is not whole until the worker has fetched it.
+    if not request.has_reply:
         await check(target, request)
     try:
         return await claim_and(engine, target, request, Stop(engine.settings.turn_seconds), _accept)
@@ -104,6 +103,8 @@ async def _accept(attempt: Attempt) -> Turn:
     try:
         if not attempt.lease.waiting and _thread_may_refuse(attempt):
             await _validate(attempt)
+        async with attempt.stop.stoppable():
+            await admit(attempt, None, 0)
         return await _hand_over(attempt, attempt.lease)
     except Exception as cause:
         if turn := await end.after_error(attempt, cause):
@@ -116,8 +117,7 @@ async def _accept(attempt: Attempt) -> Turn:
 def _thread_may_refuse(attempt: Attempt) -> bool:
     """Whether the request can be wrong in a way that only its thread shows."""
     request = attempt.request
-    answers = request.answers or any(message.role == "tool" for message in request.input)
-    return bool(answers) or (attempt.target.kind == "workflow" and request.reply is None)
+    return request.may_answer or (attempt.target.kind == "workflow" and not request.has_reply)
 
 
 async def _validate(attempt: Attempt) -> None:
@@ -125,20 +125,22 @@ async def _validate(attempt: Attempt) -> None:
     patience = attempt.engine.settings.busy_seconds
     with attempt.as_current_turn():
         async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
-            await record_answers(attempt, await prepare(attempt, patience, cleanup), patience, "explicit")
+            prepared = await prepare(attempt, patience, cleanup)
+            await admit(attempt, prepared, patience)
+            await record_answers(attempt, prepared, patience, "explicit")
 
 
 async def _hand_over(attempt: Attempt, lease: Lease) -> Turn:
     engine, request, thread, position = attempt.engine, attempt.request, lease.thread, lease.entry.position
     job, address = job_of(request), address_of(thread, lease.entry)
+    rows = [outbox.Slot.of(thread, lease.ref, row.name).put(row) for row in new_rows(request, lease.generation)]
     # Before any chunk of the request, so that a worker removes those if the turn is never accepted.
-    await engine.store.write(PENDING, [Put(address, PLAIN.encode(PENDING, address, Mark(created=engine.clock.now())))])
+    await engine.store.write(outbox.partition_of(thread), [outbox.marker(thread, lease.ref, engine.clock.now()), *rows])
     writes = await thread.stage(job_key(position), job, lease.check)
-    if request.reply:
-        delivery = PendingReply(courier=request.reply.courier, address=request.reply.address)
-        writes.append(Put(delivery_key(position), thread.encode(delivery_key(position), delivery)))
     await engine.enqueue(address, GROUP_SECONDS if request.group else 0)
     lease.stop_renewing()
-    await lease.write(writes, background=True, holder=None, group=digest(request.group) if request.group else None)
+    await lease.write(
+        writes, background=True, marked=True, holder=None, group=digest(request.group) if request.group else None
+    )
     head = thread.live(thread.head)
     return views.open_turn(thread.id, head, head.entry(position) or lease.entry, job)

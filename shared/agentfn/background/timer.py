@@ -1,4 +1,4 @@
-"""The timer's job: enqueue stale background turns and, now and then, delete what has expired."""
+"""The timer's job: enqueue the turns and follow-ups that have stalled and, now and then, delete what has expired."""
 
 import asyncio
 import contextlib
@@ -8,18 +8,20 @@ import msgspec
 from msgspec import Struct
 
 from agentfn import telemetry
+from agentfn.background.migration import move_to_outbox
+from agentfn.clock import DAY
 from agentfn.engine.engine import Engine
-from agentfn.engine.line import recover
+from agentfn.engine.line import look
 from agentfn.errors import Unreadable
 from agentfn.tables import Delete, Put, Refused, Row
+from agentfn.threads import outbox
 from agentfn.threads.addresses import parse_address
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.erasure import drop_mark_from_before, is_erase_mark
-from agentfn.threads.records import HEAD, PENDING, UPKEEP, Blob, Head, Mark
+from agentfn.threads.records import HEAD, PENDING, UPKEEP, Blob, Head, Mark, Open
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
 from agentfn.threads.thread import Thread
 
-DAY = 24 * 3600
 _WALK = "walk"
 _AT_ONCE = 16
 
@@ -36,22 +38,40 @@ async def maintain(engine: Engine, seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             async for rows in engine.store.scan(PENDING, "", page=_AT_ONCE):
-                await asyncio.gather(*(_check_pending(engine, row) for row in rows))
+                await asyncio.gather(*(_migrate(engine, row) for row in rows))
+            for partition in outbox.PARTITIONS:
+                async for rows in engine.store.scan(partition, "", page=_AT_ONCE):
+                    await asyncio.gather(*(_check_turn(engine, address) for address in _overdue(engine, rows)))
             await _walk(engine)
 
 
-async def _check_pending(engine: Engine, row: Row) -> None:
-    if (parsed := parse_address(engine.store, row.key)) is None:
-        return
-    thread, ref = parsed
-    with _skipping_unreadable():
-        head = await thread.refresh()
-        if head and (entry := head.entry(ref.position)) and entry.nonce == ref.nonce:
-            await recover(engine, thread)
-        elif (
-            PLAIN.decode(PENDING, row.key, row.value, Mark).created + engine.settings.lease_seconds < engine.clock.now()
-        ):
-            await engine.queue.send(row.key)  # It has ended, and a worker has yet to deliver it or tidy up.
+async def _migrate(engine: Engine, row: Row) -> None:
+    if parsed := parse_address(engine.store, row.key):
+        with _skipping_unreadable():
+            await move_to_outbox(*parsed)
+
+
+def _overdue(engine: Engine, rows: list[Row]) -> list[str]:
+    """The addresses of the turns with a row in the outbox that should have been dealt with a lease ago."""
+    addresses = {}
+    for row in rows:
+        with _skipping_unreadable():
+            if outbox.is_marker(row):
+                due = PLAIN.decode(row.partition, row.key, row.value, Mark).created
+            else:
+                follow_up = outbox.decode(engine.store, row)
+                due = max(follow_up.created, follow_up.held_until)
+            if due + engine.settings.lease_seconds < engine.clock.now():
+                addresses[outbox.address_in(row)] = True
+    return list(addresses)
+
+
+async def _check_turn(engine: Engine, address: str) -> None:
+    if parsed := parse_address(engine.store, address):
+        with _skipping_unreadable():
+            # The look enqueues an open background turn that has stalled, and ends a foreground one.
+            if not isinstance(await look(engine, *parsed), Open):
+                await engine.queue.send(address)
 
 
 async def _walk(engine: Engine) -> None:

@@ -13,7 +13,9 @@ from agentfn import limits, telemetry
 from agentfn.background.accept import request_of
 from agentfn.background.event_log import EventLog
 from agentfn.background.groups import merge_group
-from agentfn.background.replies import Dispatch
+from agentfn.background.migration import move_to_outbox
+from agentfn.background.outbox import run_due
+from agentfn.background.replies import Dispatch, dispatch_for
 from agentfn.clock import poll_delays
 from agentfn.engine.attempt import Attempt, Listener
 from agentfn.engine.engine import Engine
@@ -26,19 +28,16 @@ from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Write
 from agentfn.targets.base import Plan, Target, TurnInput
 from agentfn.targets.output import Output
-from agentfn.threads import views
-from agentfn.threads.addresses import parse_address
+from agentfn.threads import outbox, views
+from agentfn.threads.addresses import address_of, parse_address
 from agentfn.threads.ending import Lost, end_without_holder, extra_of, without_expired
 from agentfn.threads.lease import Lease, with_entry
 from agentfn.threads.records import (
-    PENDING,
     Head,
     Job,
     Open,
-    PendingReply,
     Progress,
     chunks_prefix,
-    delivery_key,
     job_key,
     progress_key,
     scratch_prefix,
@@ -52,8 +51,6 @@ _ACCEPT_SECONDS = 5
 """How long a worker waits for a turn whose message came before the write that accepts it."""
 _MARGIN_SECONDS = 5
 """What a worker keeps of its platform's time, to hand back a turn that it cannot finish."""
-_LONGEST_DELAY_SECONDS = 900
-"""The longest delay that every queue takes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,18 +85,17 @@ async def work_until(engine: Engine, message: str, stop: Stop) -> None:
     async with engine.running(stop), AsyncExitStack() as cleanup:
         state, dispatch = await _take(engine, thread, ref, stop), None
         if isinstance(state, Lease):
-            if dispatch := await _dispatch(engine, thread, ref):
+            if not state.entry.marked:
+                await move_to_outbox(thread, ref)
+            if dispatch := await dispatch_for(engine, thread, ref):
                 cleanup.callback(dispatch.abandon)
             await _run(engine, state, stop, dispatch)
             state = _state_of(engine, await thread.refresh(), ref)
         if isinstance(state, _Done):
             state = await _clean_up(engine, thread, ref, dispatch)
-    if isinstance(state, _Done):
-        await engine.store.write(PENDING, [Delete(address)])
-    elif isinstance(
-        state, _HeldFor
-    ):  # A new message, because the clouds count each return of the old one as a failure.
-        await engine.enqueue(address, min(max(state.seconds, 1), _LONGEST_DELAY_SECONDS))
+    if isinstance(state, _HeldFor):
+        # A new message, because the clouds count each return of the old one as a failure.
+        await engine.enqueue(address, max(state.seconds, 1))
 
 
 def _entry_of(head: Head | None, ref: TurnRef) -> Open | None:
@@ -210,24 +206,22 @@ class _ToStore(Listener):
             self._dispatch.feed.put(event)
 
 
-async def _dispatch(engine: Engine, thread: Thread, ref: TurnRef) -> Dispatch | None:
-    delivery = await thread.get(delivery_key(ref.position), PendingReply) if engine.couriers else None
-    return (
-        Dispatch(engine, thread, ref.position, delivery) if delivery and delivery.courier in engine.couriers else None
-    )
-
-
 async def _clean_up(engine: Engine, thread: Thread, ref: TurnRef, dispatch: Dispatch | None) -> _Done | _HeldFor:
-    """After the turn's end: wake the next turn, deliver the result, and remove the chunks of input and checkpoints."""
+    """After the turn's end: wake the next turn, run the follow-ups, and remove the turn's scratch rows and marker."""
     head = thread.head
-    if head is None or not thread.is_live(head) or ref.position > head.last or head.entry(ref.position):
-        return _Done()  # The turn's thread was deleted. Another may have its name by now.
-    await wake_next(engine, thread)
-    with contextlib.suppress(NotFound):
-        check, row = thread.same_generation(), await thread.turn(ref.position)
-        if row and row.nonce == ref.nonce and not (row.blank or row.merged):
-            dispatch = dispatch or await _dispatch(engine, thread, ref)
-            if dispatch and (again_in := await dispatch.finish(views.ended_turn(thread.id, head.target or "", row))):
-                return _HeldFor(again_in)
-        await thread.remove(chunks_prefix(scratch_prefix(ref.position)), check)
-    return _Done()
+    live = head is not None and thread.is_live(head)
+    # If this is false, the turn's thread was deleted, and another may have its name by now.
+    here = live and head is not None and ref.position <= head.last and not head.entry(ref.position)
+    if here:
+        await wake_next(engine, thread)
+    rows = None if here and head and not head.follow_ups else await outbox.rows_of(thread, ref)
+    again_in = await run_due(engine, thread, ref, rows, dispatch.handlers() if dispatch else {}) if rows else None
+    if rows is None or any(map(outbox.is_marker, rows)):
+        if here and head and thread.head and thread.head.generation == head.generation:
+            with contextlib.suppress(NotFound):
+                await thread.remove(chunks_prefix(scratch_prefix(ref.position)), thread.same_generation())
+        await engine.store.write(outbox.partition_of(thread), [Delete(address_of(thread, ref))])
+        if not live:  # The turns that waited behind this one have no messages of their own.
+            waiting = [row.key for row in await outbox.rows_of(thread) if outbox.is_marker(row)]
+            await asyncio.gather(*map(engine.enqueue, waiting[:1]))
+    return _Done() if again_in is None else _HeldFor(again_in)

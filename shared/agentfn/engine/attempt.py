@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import msgspec
 
@@ -32,8 +33,12 @@ class Attempt:
     """The turn's entry in its thread's head, as it was when this attempt took it."""
     lease: Lease | None
     """`None` for a turn that has no thread."""
+    admitted: bool = True
+    """False while the `before_turn` hooks have yet to be asked, because the request may turn out to be a repeat."""
     begun: bool = False
     """The turn was found valid. An error before this refuses the request, and one after it fails the turn."""
+    in_doubt: bool = False
+    """The store did not say how the turn ended, so what its caller is told may not be what is stored."""
     progress: Progress | None = None
     """Where an earlier attempt at a background workflow got to."""
     ledger: Ledger | None = None
@@ -43,8 +48,16 @@ class Attempt:
 
     def __post_init__(self) -> None:
         self.meter = UsageMeter(self.entry.usage)
-        shared = msgspec.json.decode(self.request.shared)
-        self.current = CurrentTurn(self.ref.id, self.ref.thread_id, self.request.caller, shared)
+        request, shared = self.request, msgspec.json.decode(self.request.shared)
+        self.current = CurrentTurn(
+            self.ref.id,
+            self.ref.thread_id,
+            request.caller,
+            shared,
+            request.target,
+            request.arrived,
+            request.keep == "all",
+        )
         if self.lease:
             self.lease.usage = self.meter.total
 
@@ -76,9 +89,25 @@ class Listener:
     async def restore(self, attempt: Attempt) -> None:
         """Called before the turn is prepared, to complete its input and pick up what earlier attempts left."""
 
+    async def beginning(self, attempt: Attempt) -> None:
+        """Called when the turn is valid and about to begin, to write down what must follow it."""
+
     def started(self, turn: Turn) -> None:
         """Called when the turn has begun, before any output."""
 
     async def last_writes(self) -> tuple[list[Write], int]:
         """What must be stored together with the turn's row, and how many batches of events the turn then has."""
         return [], 0
+
+
+class FollowUps(Protocol):
+    """What must follow one foreground attempt. The outbox provides it."""
+
+    async def mark(self, attempt: Attempt) -> None:
+        """Write them down, so that they run even if this instance dies."""
+
+    async def drop(self, attempt: Attempt) -> None:
+        """The attempt stopped with no result. If its turn never began, nothing is to follow it."""
+
+    async def run(self, attempt: Attempt, turn: Turn) -> None:
+        """Run or enqueue them. It never raises."""

@@ -14,7 +14,7 @@ from agentfn.request import TurnRequest
 from agentfn.targets.base import Target
 from agentfn.threads import views
 from agentfn.threads.addresses import thread_of, turn_ref
-from agentfn.threads.claim import ClaimRequest, Repeat, claim
+from agentfn.threads.claim import ClaimRequest, Repeat, claim, knows_key
 from agentfn.threads.history import rows_to_read
 from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
@@ -31,15 +31,31 @@ async def claim_and(
     engine: Engine, target: Target, request: TurnRequest, stop: Stop, go_on: Callable[[Attempt], Awaitable[Turn]]
 ) -> Turn:
     """Claim a turn for the request and `go_on` with it. If the request is a repeat, return the first turn instead."""
-    late = False
+    late, admitted = False, not (engine.hooks.before and request.ask_hooks)
+    if not admitted and not await _may_be_a_repeat(engine, target, request):
+        async with stop.stoppable():  # Before the claim, so that a refusal stores nothing.
+            await engine.hooks.run_before(request.caller, target.name)
+        admitted = True
     while True:
         try:
-            return await go_on(await _claim(engine, target, request, stop, late))
+            attempt = await _claim(engine, target, request, stop, late)
+            attempt.admitted = admitted
+            return await go_on(attempt)
         except Repeat as repeat:
             async with stop.stoppable():
                 if first := await _join(engine, request, repeat):
                     return first
             late = True
+
+
+async def _may_be_a_repeat(engine: Engine, target: Target, request: TurnRequest) -> bool:
+    """Whether an earlier turn may be this request's answer. Only a claim can tell, and its thread then exists."""
+    if (request.may_answer and (request.thread or request.parent)) or (target.kind == "workflow" and request.parent):
+        return True
+    if request.key is None:
+        return False
+    threads = [_thread_for(engine, request), None if request.keep == "all" else _thread_for_key(engine, request)]
+    return any([await knows_key(thread, request.key) for thread in threads if thread])
 
 
 async def claim_after_running(attempt: Attempt) -> Lease:
@@ -64,8 +80,7 @@ async def _claim(engine: Engine, target: Target, request: TurnRequest, stop: Sto
         if request.keep == "all" or request.parent or (request.thread or "").startswith(THREAD_PREFIX):
             raise
     if lease is None and request.key:  # A thread with no content holds the key, so that a repeat does not run again.
-        thread = engine.thread(request.owner, request.owner.derive("unstored key", request.target, request.key))
-        lease = await claim(thread, _for_a_day(engine, request, late=late, nonce=None))
+        lease = await claim(_thread_for_key(engine, request), _for_a_day(engine, request, late=late, nonce=None))
     if lease:
         return Attempt(engine, target, request, stop, lease.ref, lease.entry, lease)
     clock = engine.clock
@@ -91,6 +106,10 @@ def _thread_for(engine: Engine, request: TurnRequest) -> Thread | None:
     return thread
 
 
+def _thread_for_key(engine: Engine, request: TurnRequest) -> Thread:
+    return engine.thread(request.owner, request.owner.derive("unstored key", request.target, request.key or ""))
+
+
 def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimRequest:
     stored, by_id = request.keep == "all", (request.thread or "").startswith(THREAD_PREFIX)
     return ClaimRequest(
@@ -105,6 +124,7 @@ def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimReq
         key=request.key,
         body=request.fingerprint() if request.key else "",
         label=request.label if stored else None,
+        follow_ups=bool(request.follow_ups),
         turns=0 if request.background else rows_to_read(None if request.match_transcript else target.history_turns),
     )
 
@@ -121,6 +141,7 @@ def _for_a_day(engine: Engine, request: TurnRequest, *, late: bool, nonce: str |
         key=request.key,
         body=request.fingerprint() if request.key else "",
         nonce=nonce,
+        follow_ups=bool(request.follow_ups),
     )
 
 

@@ -37,6 +37,7 @@ async def write_turn(
         answers={},
         options={},
         thread=thread,
+        ask_hooks=False,
     )
     events = run_foreground(engine, _Writer(name=target, write=write), request, streaming=False)
     return (await TurnStream(events).result()).unless_failed()

@@ -84,6 +84,7 @@ async def finish(attempt: Attempt, row: TurnRow, value: Any = None, *, by_other:
     if turn.error:
         turn.error.tools_ran = attempt.tools_ran
     if lease := attempt.lease:
+        attempt.in_doubt = row.failure is not None and not row.generation
         lease.stop_renewing()
         if not attempt.entry.background:  # A worker does this itself, and keeps its message until that has worked.
             with contextlib.suppress(AgentfnError):

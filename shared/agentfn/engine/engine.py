@@ -2,15 +2,16 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from agent_framework import Message
 
 from agentfn.clock import Clock
 from agentfn.engine.stop import Stop
 from agentfn.engine.stream import TurnStream
+from agentfn.hooks import Hooks
 from agentfn.queues import Queue
 from agentfn.registry import Registry
 from agentfn.settings import Settings
@@ -18,6 +19,9 @@ from agentfn.tables import Table
 from agentfn.threads.owner import Owner
 from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
+
+_LONGEST_DELAY_SECONDS = 900
+"""The longest delay that every queue takes. A worker that gets a message too early sends another."""
 
 
 class Courier(Protocol):
@@ -46,10 +50,12 @@ class Engine:
         self.settings = settings
         self.clock = clock
         self.targets = targets
+        self.hooks = Hooks()
         self.couriers: dict[str, Callable[[], Courier]] = {}
         self.closings = 0
         """Rises with each `close`, which tells the streams that follow a turn to end."""
         self._open_table, self._open_queue = table, queue
+        self._detached: set[asyncio.Task[None]] = set()
         self._running: dict[Stop, asyncio.Event] = {}
 
     @functools.cached_property
@@ -70,6 +76,12 @@ class Engine:
             del self._running[stop]
             done.set()
 
+    def detach(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start work that may outlast its request. `close` cancels it, so it must be safe to drop."""
+        self._detached.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._detached.discard)
+        return task
+
     async def release_turns(self) -> None:
         """Stop this event loop's turns, and wait until each has let go of its thread."""
         mine = {stop: done for stop, done in list(self._running.items()) if stop.loop is asyncio.get_running_loop()}
@@ -81,6 +93,8 @@ class Engine:
     async def close(self) -> None:
         self.closings += 1
         await self.release_turns()
+        for task in [task for task in self._detached if task.get_loop() is asyncio.get_running_loop()]:
+            task.cancel()
         if "store" in self.__dict__:
             await self.store.table.close()
         if "queue" in self.__dict__:
@@ -90,4 +104,4 @@ class Engine:
         return Thread(self.store, owner.partition(thread))
 
     async def enqueue(self, address: str, delay: float = 0) -> None:
-        await self.store.retry(lambda: self.queue.send(address, delay))
+        await self.store.retry(lambda: self.queue.send(address, min(delay, _LONGEST_DELAY_SECONDS)))

@@ -18,6 +18,8 @@ from agentfn.turn import Turn
 async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> Outcome:
     # A message that will not be stored passes over a pause for this one turn, and leaves it standing for the next.
     write: Literal["all", "explicit"] = "explicit" if attempt.request.keep == "nothing" else "all"
+    await admit(attempt, prepared, listener.patience)
+    await listener.beginning(attempt)
     overruled = await record_answers(attempt, prepared, listener.patience, write)
     attempt.begun = True
     listener.started(_running(attempt, prepared))
@@ -40,8 +42,17 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
         attempt.meter.stop()
 
 
+async def admit(attempt: Attempt, prepared: Prepared | None, patience: float) -> None:
+    """Ask the `before_turn` hooks, unless that was done before the claim. A repeat raises `Repeat` first."""
+    if not attempt.admitted:
+        if prepared:
+            await record_answers(attempt, prepared, patience, "none")
+        await attempt.engine.hooks.run_before(attempt.request.caller, attempt.target.name)
+        attempt.admitted = True
+
+
 async def record_answers(
-    attempt: Attempt, prepared: Prepared, patience: float, write: Literal["all", "explicit"]
+    attempt: Attempt, prepared: Prepared, patience: float, write: Literal["all", "explicit", "none"]
 ) -> Mapping[str, Answered]:
     """This is the last thing that can refuse a turn, since only the write shows whether another answer came first."""
     parent, plan = prepared.turn.past.parent, prepared.plan

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 
 from agentfn import telemetry
-from agentfn.engine.attempt import Attempt, Listener
+from agentfn.engine.attempt import Attempt, FollowUps, Listener
 from agentfn.engine.claiming import claim_and
 from agentfn.engine.end import error_for_stop
 from agentfn.engine.engine import Engine
@@ -21,13 +21,13 @@ from agentfn.turn import Ended, Event, Started, Turn
 
 
 async def run_foreground(
-    engine: Engine, target: Target, request: TurnRequest, *, streaming: bool
+    engine: Engine, target: Target, request: TurnRequest, *, streaming: bool, follow_ups: FollowUps | None = None
 ) -> AsyncGenerator[list[Event], None]:
     """The turn runs in a task of its own, so that a caller who leaves stops it at a safe point."""
     stop = Stop(min(engine.settings.turn_seconds, request.seconds or engine.settings.turn_seconds))
     feed = Feed()
     task = asyncio.create_task(
-        _run(engine, target, request, stop, _ToCaller(feed, streaming, engine.settings.busy_seconds))
+        _run(engine, target, request, stop, _ToCaller(feed, streaming, engine.settings.busy_seconds, follow_ups))
     )
     task.add_done_callback(lambda _: feed.close())
     try:
@@ -45,10 +45,15 @@ async def run_foreground(
 
 
 class _ToCaller(Listener):
-    def __init__(self, feed: Feed, streaming: bool, patience: float) -> None:
+    def __init__(self, feed: Feed, streaming: bool, patience: float, follow_ups: FollowUps | None) -> None:
         super().__init__(Output(feed.put if streaming else lambda _: None, streaming=streaming), patience)
+        self.follow_ups = follow_ups
         self._feed = feed
         self._has_started = False
+
+    async def beginning(self, attempt: Attempt) -> None:
+        if self.follow_ups:
+            await self.follow_ups.mark(attempt)
 
     def started(self, turn: Turn) -> None:
         self._has_started = True
@@ -64,8 +69,15 @@ async def _run(engine: Engine, target: Target, request: TurnRequest, stop: Stop,
     async def run(attempt: Attempt) -> Turn:
         if attempt.lease:
             attempt.lease.keep_alive(lambda: stop.request("lost"))
-        turn = await run_attempt(attempt, caller)
+        try:
+            turn = await run_attempt(attempt, caller)
+        except BaseException:
+            if caller.follow_ups:
+                await caller.follow_ups.drop(attempt)
+            raise
         assert turn is not None, "Only a background turn passes to another attempt."
+        if caller.follow_ups:  # Before the last event, because Lambda freezes a process once it has answered.
+            await caller.follow_ups.run(attempt, turn)
         return turn
 
     with telemetry.watch(target.name):

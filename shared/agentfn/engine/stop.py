@@ -1,6 +1,7 @@
 """Stopping a turn from outside, without ever cutting short the write that claims or ends it."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Literal
@@ -21,6 +22,10 @@ class Stop:
         self._reason: Reason | None = None
         self._scope: asyncio.Timeout | None = None
         self._shields = 0
+
+    @property
+    def seconds_left(self) -> float:
+        return math.inf if self._deadline is None else self._deadline - self.loop.time()
 
     def request(self, reason: Reason) -> None:
         if self._reason in (None, "left"):

@@ -43,6 +43,7 @@ class ClaimRequest:
     """A hash of the request, to compare with a retry's."""
     label: str | None = None
     nonce: str | None = None
+    follow_ups: bool = False
     turns: int = 0
     """How many of the newest turns to read with the head, if it has to be read."""
 
@@ -64,7 +65,7 @@ async def new_head(thread: Thread, owner: Owner, **fields: object) -> Head:
     """A head for a new generation. Its index row is written here, first, so that erasing can always find it."""
     store = thread.store
     generation, now = store.clock.token(6), store.clock.now()
-    key = owner.index_key(thread.id, generation, now)
+    key = owner.index_key(thread.partition, generation, now)
     await store.write(owner.index, [Put(key, PLAIN.encode(owner.index, key, Mark(created=now)))])
     return replace(Head(generation=generation, index=(owner.index, key), created=now, updated=now), **fields)
 
@@ -86,12 +87,21 @@ async def claim(thread: Thread, request: ClaimRequest) -> Lease:
             return attempt.lease
 
 
+async def knows_key(thread: Thread, key: str) -> bool:
+    """Whether a turn with this retry key has been sent to the thread before."""
+    return await thread.get(_key_row(key), RetryKey) is not None
+
+
+def _key_row(key: str) -> str:
+    return f"k{digest(key)}"
+
+
 class _Claim:
     def __init__(self, thread: Thread, request: ClaimRequest) -> None:
         self.thread = thread
         self.request = request
         self.lease: Lease | None = None
-        self._key = f"k{digest(request.key)}" if request.key else None
+        self._key = _key_row(request.key) if request.key else None
         self._key_may_exist = False
         self._made: Head | None = None
         self._late = request.late or thread.store.clock.now() - request.arrived > _LATE_SECONDS
@@ -165,7 +175,8 @@ class _Claim:
             writes.append(Put(self._key, value) if known_key else Insert(self._key, value))
         self.lease = Lease(self.thread, head.generation, entry, made_thread=self._made is not None)
         target = head.target or request.target
-        return Change(replace(head, target=target, last=entry.position, open=(*head.open, entry)), writes)
+        head = replace(head, target=target, follow_ups=head.follow_ups or request.follow_ups)
+        return Change(replace(head, last=entry.position, open=(*head.open, entry)), writes)
 
     async def _retries_a_failure(self, head: Head) -> bool:
         """Whether the key exists and is free to use again. Raises if it belongs to a turn that stands."""

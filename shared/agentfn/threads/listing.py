@@ -14,7 +14,7 @@ _AT_ONCE = 25
 async def listed(
     store: ThreadStore, owner: Owner, prefix: str, after: str = "", page: int = _AT_ONCE
 ) -> AsyncIterator[tuple[Thread, Head]]:
-    """The live threads whose index keys start with `prefix`, newest first for each user."""
+    """The live threads whose index keys start with `prefix`, newest first for each user, and then its collections."""
     async for rows in store.scan(owner.index, prefix, after and prefix + after, page):
         found = [parse_index_key(row.key) for row in rows]
         threads = [Thread(store, partition) for partition, _ in found]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from agentfn.identity import digest
 
 _END_OF_TIME = 16**12 - 1
+_RECORDS = "r"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +31,18 @@ class Owner:
         """The thread that a name or a retry key stands for."""
         return digest(kind, self.user, target, name)
 
-    def index_key(self, thread: str, generation: str, created: float) -> str:
-        return f"{self.user}.{_END_OF_TIME - int(created * 1000):012x}.{thread}.{generation}"
+    def collection(self, name: str) -> str:
+        """The partition of a collection of owner records. It has a head, and is written as a thread is."""
+        return f"{_RECORDS}-{self.user}-{digest('records', self.user, name)}"
+
+    def index_key(self, partition: str, generation: str, created: float) -> str:
+        """Threads sort newest first, and collections after them."""
+        order = _RECORDS if is_collection(partition) else f"{_END_OF_TIME - int(created * 1000):012x}"
+        return f"{self.user}.{order}.{partition[-32:]}.{generation}"
+
+
+def is_collection(partition: str) -> bool:
+    return partition.startswith(f"{_RECORDS}-")
 
 
 def thread_partition(user: str, thread: str) -> str:
@@ -39,6 +50,6 @@ def thread_partition(user: str, thread: str) -> str:
 
 
 def parse_index_key(key: str) -> tuple[str, str]:
-    """The partition and the generation of the thread that an index row lists."""
-    user, _, thread, generation = key.split(".")
-    return thread_partition(user, thread), generation
+    """The partition and the generation of the thread or the collection that an index row lists."""
+    user, order, name, generation = key.split(".")
+    return f"{_RECORDS}-{user}-{name}" if order == _RECORDS else thread_partition(user, name), generation

@@ -13,8 +13,9 @@ from agentfn.turn import Pause, Usage
 HEAD = "a"
 METADATA = "m"
 EFFECTS = "r"
+OWNER_RECORDS = "o"
 PENDING = "pending"
-"""The partition that lists the background turns that have not ended."""
+"""The partition in which format 1 listed its background turns. The outbox has taken its place."""
 UPKEEP = "upkeep"
 
 
@@ -44,6 +45,7 @@ def progress_key(position: int) -> str:
 
 
 def delivery_key(position: int) -> str:
+    """Only format 1 has this row."""
     return f"d{position:05x}"
 
 
@@ -83,6 +85,8 @@ class Open(Record, frozen=True, kw_only=True):
     """The turn asked not to be stored."""
     usage: Usage = Usage()
     """The tokens used up to the last renewal, so that they still count if someone else has to end the turn."""
+    marked: bool = False
+    """A background turn's marker is in the outbox. It is false for one that format 1 accepted."""
 
 
 class Leftovers(Record, frozen=True, kw_only=True):
@@ -121,6 +125,8 @@ class Head(Record, frozen=True, kw_only=True):
     deleted: Literal["marked", "swept"] | None = None
     deleted_at: float = 0
     """When a caller last deleted or erased a thread at this address. Later generations keep it."""
+    follow_ups: bool = False
+    """Some turn here has had follow-ups, so the outbox may hold rows that a delete must not leave without a result."""
 
     def entry(self, position: int) -> Open | None:
         return next((entry for entry in self.open if entry.position == position), None)
@@ -275,11 +281,37 @@ class Progress(Record, frozen=True, kw_only=True):
 
 
 class PendingReply(Record, frozen=True, kw_only=True):
-    """A background turn's result has yet to reach this courier."""
+    """In format 1, a background turn's result that has yet to reach this courier. It is moved to the outbox."""
 
     courier: str
     address: str
     held_until: float = 0
+
+
+class FollowUpRow(Record, frozen=True, kw_only=True):
+    """In the outbox: one handler has yet to be run for one turn."""
+
+    name: str
+    data: str = ""
+    caller: bytes = b'["unknown",null,{}]'
+    """The caller's id, user and claims. Format 1 kept none for a reply."""
+    target: str = ""
+    generation: str = ""
+    created: float
+    holder: str | None = None
+    held_until: float = 0
+    """No one but the holder may run it before this. With no holder, it is the time of the next try."""
+    ending: TurnRow | None = None
+    """How the turn ended, with no content, if its thread cannot say: it never had one, or that was deleted."""
+
+
+class OwnerRecordRow(Record, frozen=True, kw_only=True):
+    """One record of an owner's collection, under `o` and the hash of its key."""
+
+    key: str
+    value: bytes
+    version: str
+    updated: float
 
 
 class Blob(Record, frozen=True, kw_only=True):

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from agentfn.errors import NotFound
 from agentfn.tables import Delete
-from agentfn.threads.ending import empty_row
+from agentfn.threads.ending import empty_row, put_row
+from agentfn.threads.outbox import keep_endings
 from agentfn.threads.owner import parse_index_key
 from agentfn.threads.records import Head, Leftovers
 from agentfn.threads.store import ThreadStore
@@ -59,6 +60,8 @@ async def _sweep_thread(thread: Thread, marked: Head) -> None:
         return Change(replace(check(head), deleted="swept"))
 
     with contextlib.suppress(NotFound):  # Another sweeper finished first.
+        if marked.follow_ups:
+            await keep_endings(thread)
         await thread.remove("", check)
         await thread.change(finish)
     await drop_index(thread.store, marked)
@@ -108,4 +111,7 @@ def _tombstone(generation: str, index: tuple[str, str], now: float, deleted_at: 
 def _delete(thread: Thread, head: Head, *, by_caller: bool) -> Change:
     now = thread.store.clock.now()
     cancelled = [empty_row(head.generation, entry, now, None) for entry in head.open]
-    return Change(_tombstone(head.generation, head.index, now, now if by_caller else head.deleted_at), ended=cancelled)
+    tombstone = _tombstone(head.generation, head.index, now, now if by_caller else head.deleted_at)
+    # The sweep passes these endings on to the turns' follow-ups.
+    writes = [put_row(thread, row) for row in cancelled] if head.follow_ups else []
+    return Change(replace(tombstone, follow_ups=head.follow_ups), writes, cancelled)

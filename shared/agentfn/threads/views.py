@@ -25,6 +25,7 @@ def ended_turn(thread: str, target: str, row: TurnRow) -> Turn:
         parent_id=TurnRef(thread, row.parent, row.parent_nonce).id if row.parent else None,
         background=row.background,
         stored=not row.blank,
+        merged=row.merged,
         output=_parts(row.output),
         value=_json(row.value),
         pauses=[asked.pause for asked in row.asked if asked.held is None and not row.dismissed],

@@ -10,7 +10,7 @@ from agent_framework import tool
 
 from agentfn import Caller, Invalid, NotFound
 from tests.support.hosts import ALICE, BOB, eventually, working
-from tests.support.rows import everything_stored, noise, thread_rows
+from tests.support.rows import everything_stored, noise, outbox_rows, thread_rows
 
 SECRET = "marzipan"
 CAROL, DAVE = Caller("alice", user="carol"), Caller("alice", user="dave")
@@ -105,7 +105,7 @@ async def test_nothing_outlives_an_erase_that_races_a_turn_and_a_warm_instance(o
         assert (await turn).status == ("queued" if background else "cancelled")
 
         async def nothing_pending():
-            return not await runner.table.read("pending", "-", "zz", 1)
+            return not await outbox_rows(runner)
 
         await eventually(nothing_pending)
 

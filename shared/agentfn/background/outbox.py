@@ -1,0 +1,215 @@
+"""Running what must follow a turn, at least once, whatever becomes of the instance that ran the turn.
+
+A follow-up's row is written before its turn begins, and falls due with the write that ends the turn. Whoever runs it
+holds the row as a lease, and deletes it when the handler has returned.
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from agentfn import telemetry
+from agentfn.clock import poll_delays
+from agentfn.context import CURRENT, CurrentTurn
+from agentfn.engine.engine import Engine
+from agentfn.engine.line import look
+from agentfn.errors import AgentfnError, TimedOut, Unavailable
+from agentfn.hooks import FollowUp, Handler
+from agentfn.identity import Caller
+from agentfn.ids import TurnRef
+from agentfn.request import TurnRequest
+from agentfn.tables import Delete, Row
+from agentfn.threads import outbox, views
+from agentfn.threads.addresses import turn_ref
+from agentfn.threads.outbox import Slot
+from agentfn.threads.reading import is_visible
+from agentfn.threads.records import FollowUpRow, TurnRow
+from agentfn.threads.removal import sweep
+from agentfn.threads.thread import Thread, no_such_turn
+from agentfn.turn import Turn
+
+_TRY_SECONDS = 60
+_LONGEST_WAIT_SECONDS = 3600
+_ORDER_SECONDS = 120
+"""For how long an ordered follow-up that no worker touches keeps those of later turns waiting."""
+
+_callers = msgspec.json.Decoder(tuple[str, str | None, dict[str, Any]]).decode
+
+
+class _TakenOver(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("Another worker has taken this follow-up over.")
+
+
+def new_rows(request: TurnRequest, generation: str) -> list[FollowUpRow]:
+    """The rows for a turn's follow-ups. The caller's token is never among what they hold."""
+    caller = msgspec.json.encode((request.caller.id, request.caller.user, dict(request.caller.claims)), enc_hook=str)
+    return [
+        FollowUpRow(
+            name=name, data=data, caller=caller, target=request.target, generation=generation, created=request.arrived
+        )
+        for name, data in request.follow_ups.items()
+    ]
+
+
+async def run_due(
+    engine: Engine, thread: Thread, ref: TurnRef, rows: Sequence[Row], instead: Mapping[str, Handler]
+) -> float | None:
+    """Run the follow-ups of a turn that is not open, side by side. Returns when to come back, if any remain."""
+    head = thread.head
+    stored = await thread.turn(ref.position) if head and not head.deleted and ref.position <= head.last else None
+    if stored is None or stored.nonce != ref.nonce:
+        await thread.refresh()
+        await sweep(thread)  # If a delete is under way, this copies the turn's ending into the rows.
+        stored, rows = None, await outbox.rows_of(thread, ref)
+
+    async def run(row: Row) -> float | None:
+        slot, follow_up = Slot(engine.store, row.partition, row.key), outbox.decode(engine.store, row)
+        if (turn := _turn_for(thread, ref, follow_up, stored)) is None:
+            await engine.store.write(slot.partition, [Delete(slot.key)])
+            return None
+        handler = instead.get(follow_up.name) or handler_for(engine, follow_up.name)
+        if handler.ordered and turn.stored and (wait := await _wait_in_line(engine, thread, row)):
+            return wait
+        return await _take_and_run(engine, thread, slot, handler, turn)
+
+    waits = await asyncio.gather(*(run(row) for row in rows if not outbox.is_marker(row)), return_exceptions=True)
+    for error in (each for each in waits if isinstance(each, BaseException)):
+        raise error
+    return min((wait for wait in waits if isinstance(wait, float | int)), default=None)
+
+
+def handler_for(engine: Engine, name: str) -> Handler:
+    async def missing(_: FollowUp) -> None:  # During a deploy, another instance may have it.
+        raise Unavailable(f"This app has no follow-up named `{name}`.")
+
+    return engine.hooks.handlers.get(name) or Handler(missing)
+
+
+def _turn_for(thread: Thread, ref: TurnRef, row: FollowUpRow, stored: TurnRow | None) -> Turn | None:
+    """`None` if the turn was refused after its follow-ups had been written, and so never began."""
+    ending, head = stored or row.ending, thread.head
+    if ending is None:
+        if head and not head.deleted and head.generation == row.generation:
+            return None
+        # Its thread was deleted before this row was written.
+        place = {"generation": "", "position": ref.position, "nonce": ref.nonce}
+        ending = TurnRow(**place, status="cancelled", created=row.created, ended=row.created, blank=True)  # type: ignore[arg-type]
+    return views.ended_turn(thread.id, row.target, ending)
+
+
+async def _take_and_run(engine: Engine, thread: Thread, slot: Slot, handler: Handler, turn: Turn) -> float | None:
+    clock, holder, lease = engine.clock, engine.clock.token(6), engine.settings.lease_seconds
+
+    def free_at(row: FollowUpRow) -> float:
+        # The instance that ran a foreground turn holds its inline follow-ups for a lease after the turn's end.
+        return max(row.held_until, (turn.ended_at or 0) + lease if row.holder else 0)
+
+    def take(row: FollowUpRow) -> FollowUpRow | None:
+        return replace(row, holder=holder, held_until=clock.now() + lease) if free_at(row) <= clock.now() else None
+
+    if (row := await slot.update(take)) is None:
+        return None
+    if row.holder != holder:
+        return max(free_at(row) - clock.now(), 1)
+    return await Held(engine, thread, slot, row).run(handler, Caller(*_callers(row.caller)), turn)
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """A follow-up that this instance may run."""
+
+    engine: Engine
+    thread: Thread
+    slot: Slot
+    row: FollowUpRow
+
+    async def run(self, handler: Handler, caller: Caller, turn: Turn) -> float | None:
+        """One try. Returns how long to wait before the next, or `None` if there is to be none."""
+        try:
+            await self._call(handler, FollowUp(caller, turn, self.row.data, functools.partial(self._save, turn)))
+        except _TakenOver:
+            return self.engine.settings.lease_seconds
+        except Exception as error:
+            age = self.engine.clock.now() - (turn.ended_at or 0)
+            if age < handler.retry_seconds:
+                asked = error.retry_after if isinstance(error, AgentfnError) else None
+                wait = min(asked or max(age / 4, 1), _LONGEST_WAIT_SECONDS)
+                what = f"`{self.row.name}` failed after turn {turn.id}, and runs again in {wait:.0f} seconds."
+                telemetry.log_failure(what, error, turn.id)
+                with contextlib.suppress(_TakenOver):
+                    await self._renew(holder=None, held_until=self.engine.clock.now() + wait)
+                return wait
+            telemetry.log_failure(f"`{self.row.name}` failed after turn {turn.id}, for the last time.", error, turn.id)
+        await self.engine.store.write(self.slot.partition, [Delete(self.slot.key)])
+        return None
+
+    async def _call(self, handler: Handler, follow_up: FollowUp) -> None:
+        """Call the handler, and renew the lease while it runs."""
+
+        async def call() -> None:
+            turn = follow_up.turn
+            CURRENT.set(
+                CurrentTurn(turn.id, turn.thread_id, follow_up.caller, None, turn.target, self.row.created, turn.stored)
+            )
+            await handler.run(follow_up)
+
+        task, now = asyncio.create_task(call()), asyncio.get_running_loop().time
+        give_up = now() + _TRY_SECONDS
+        try:
+            while not (await asyncio.wait([task], timeout=self.engine.settings.lease_seconds / 3))[0]:
+                if now() > give_up:
+                    raise TimedOut(f"It took over {_TRY_SECONDS} seconds.")
+                try:
+                    await self._renew()
+                except _TakenOver:
+                    raise
+                except Unavailable:  # To stop now would make a repeat certain.
+                    continue
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise Unavailable("It was cancelled.")
+        task.result()
+
+    async def _save(self, turn: Turn, data: str) -> None:
+        if turn.stored:
+            found = await look(self.engine, self.thread, turn_ref(turn.id))
+            if found is None or not is_visible(found):
+                raise no_such_turn()
+        await self._renew(data=data)
+
+    async def _renew(self, **fields: Any) -> None:
+        fields = {"held_until": self.engine.clock.now() + self.engine.settings.lease_seconds, **fields}
+        row = await self.slot.update(lambda row: replace(row, **fields) if row.holder == self.row.holder else None)
+        if row is None or row.holder != fields.get("holder", self.row.holder):
+            raise _TakenOver
+
+
+async def _wait_in_line(engine: Engine, thread: Thread, row: Row) -> float:
+    """0 if the same follow-up of earlier turns is done within a moment, or else when to look again."""
+    for _, pause in zip(range(5), poll_delays(0.5, first=0.08), strict=False):
+        if (ahead := await _ahead(engine, thread, row)) is None:
+            return 0
+        if ahead.holder is None and (left := ahead.held_until - engine.clock.now()) > 1:
+            return left
+        await asyncio.sleep(pause)
+    return 1
+
+
+async def _ahead(engine: Engine, thread: Thread, own: Row) -> FollowUpRow | None:
+    """The same follow-up of the oldest earlier turn that has ended, if it is still on its way."""
+    for row in await outbox.rows_of(thread):
+        position, nonce = outbox.turn_of(row)
+        if row.key < own.key and row.key.endswith(own.key[-9:]) and thread.head and not thread.head.entry(position):
+            turn, other = await thread.turn(position), outbox.decode(engine.store, row)
+            stands = turn and turn.nonce == nonce and not (turn.blank or turn.merged)
+            if turn and stands and max(turn.ended, other.held_until) + _ORDER_SECONDS > engine.clock.now():
+                return other
+    return None

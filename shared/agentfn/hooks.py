@@ -1,0 +1,77 @@
+"""What an app or an add-on has asked to run before and after turns."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from agentfn import telemetry
+from agentfn.blocking import call_app
+from agentfn.clock import DAY
+from agentfn.errors import AgentfnError, SetupError
+from agentfn.identity import Caller
+from agentfn.turn import Turn
+
+BeforeTurn = Callable[[Caller, str], object]
+AfterTurn = Callable[[Caller, Turn], object]
+
+
+@dataclass(frozen=True, slots=True)
+class FollowUp:
+    """What a follow-up's handler is given. It may be given the same turn again, on any instance."""
+
+    caller: Caller
+    turn: Turn
+    """As it ended. If it was not stored or has been deleted, a repeat has only its status, usage and error."""
+    data: str
+    """What the turn was sent with in `follow_ups`, or what an earlier try saved."""
+    save: Callable[[str], Awaitable[None]]
+    """Stores new `data` for later tries. Raises `NotFound` if the turn has been deleted since this try began."""
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    """How one kind of follow-up is run. `Host.add_follow_up` describes the fields."""
+
+    run: Callable[[FollowUp], Awaitable[None]]
+    every_turn: bool = True
+    inline: bool = False
+    ordered: bool = False
+    retry_seconds: float = DAY
+
+
+@dataclass(slots=True)
+class Hooks:
+    before: list[BeforeTurn] = field(default_factory=list)
+    handlers: dict[str, Handler] = field(default_factory=dict)
+    _after: list[AfterTurn] = field(default_factory=list)
+
+    def add_handler(self, name: str, handler: Handler) -> None:
+        if name in self.handlers:
+            raise SetupError(f"There is already a follow-up named `{name}`.")
+        self.handlers[name] = handler
+
+    def add_after(self, hook: AfterTurn) -> None:
+        """All of an app's hooks are one follow-up, so that to rename one loses none of the calls that are due."""
+        self._after.append(hook)
+        self.handlers["after_turn"] = Handler(self._run_after, inline=True, retry_seconds=7 * DAY)
+
+    async def run_before(self, caller: Caller, target: str) -> None:
+        """Raises the refusal. A hook that fails in any other way refuses the turn too."""
+        for hook in self.before:
+            try:
+                await call_app(hook, caller, target)
+            except AgentfnError:
+                raise
+            except Exception as error:
+                telemetry.log_failure("A before_turn hook failed, so the turn was refused.", error)
+                raise AgentfnError("The server failed. Its log says where.") from error
+
+    async def _run_after(self, follow_up: FollowUp) -> None:
+        """A hook that fails does not keep the others from running."""
+        errors = []
+        for hook in self._after:
+            try:
+                await call_app(hook, follow_up.caller, follow_up.turn)
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]

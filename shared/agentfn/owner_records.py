@@ -1,0 +1,119 @@
+"""Rows that belong to an owner and to no thread. Encryption, export, erase, rekey and retention cover them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from agentfn import limits
+from agentfn.context import CURRENT
+from agentfn.errors import Conflict, Invalid, TooLarge
+from agentfn.identity import digest
+from agentfn.messages import to_json
+from agentfn.tables import Delete, Put, Write
+from agentfn.threads.claim import new_head
+from agentfn.threads.erasure import refuse_if_removed_since
+from agentfn.threads.owner import Owner
+from agentfn.threads.records import OWNER_RECORDS, Head, OwnerRecordRow
+from agentfn.threads.removal import drop_index, sweep
+from agentfn.threads.store import ThreadStore
+from agentfn.threads.thread import Change, Thread
+
+
+@dataclass(frozen=True, slots=True)
+class OwnerRecord:
+    key: str
+    value: Any
+    version: str
+    """Changes with every write. Give it in `expect` to write only if no one else has since."""
+    updated_at: float
+
+
+class _Unswept(Exception):
+    """An erase or retention has deleted the collection, and its rows must go before it is used again."""
+
+
+class OwnerRecords:
+    """One named collection of JSON values, for one owner and user. `host.records` gives it."""
+
+    def __init__(self, store: ThreadStore, owner: Owner, name: str) -> None:
+        self._store, self._owner, self._name = store, owner, name
+
+    async def get(self, key: str) -> OwnerRecord | None:
+        collection = self._open()
+        head, row = await asyncio.gather(collection.refresh(), collection.get(_row_key(key), OwnerRecordRow))
+        return _shown(row) if row and head and not head.deleted else None
+
+    async def list(self) -> AsyncIterator[OwnerRecord]:
+        """Every record, in no useful order, read as it is asked for."""
+        collection = self._open()
+        if (head := await collection.refresh()) and not head.deleted:
+            async for rows in self._store.scan(collection.partition, OWNER_RECORDS, page=25):
+                for row in rows:
+                    yield _shown(await collection.decode(row, OwnerRecordRow))
+
+    async def write(self, values: Mapping[str, Any], *, expect: Mapping[str, str | None] | None = None) -> str:
+        """Set all of these records or none. A value of `None` deletes one. Returns the version that they now have.
+
+        `expect` gives the version that a key must have, or `None` if it must not exist. Raises `Conflict` if it does
+        not, and also if this is part of a turn that began before the owner was last erased.
+        """
+        collection, clock, turn = self._open(), self._store.clock, CURRENT.get(None)
+        since, version = turn.created_at if turn else clock.now(), clock.token(8)
+        writes, made = self._writes(collection, values, version), list[Head]()
+
+        async def decide(head: Head | None) -> Change | None:
+            while made:  # That write lost a race.
+                await drop_index(self._store, made.pop())
+            if head and head.deleted == "marked":
+                raise _Unswept
+            for key, wanted in (expect or {}).items():
+                row = await collection.get(_row_key(key), OwnerRecordRow)
+                if (row.version if row else None) != wanted:
+                    raise Conflict("The record has changed since it was read.", code="record_changed")
+            if head is None or head.deleted:
+                if not any(isinstance(write, Put) for write in writes):
+                    return None
+                made.append(head := await new_head(collection, self._owner, name=self._name))
+            if made or head.created >= since:
+                await refuse_if_removed_since(self._store, self._owner, head, since)
+            return Change(replace(head, updated=clock.now()), writes)
+
+        while True:
+            try:
+                await collection.change(decide)
+                return version
+            except _Unswept:
+                await sweep(collection)
+            except Conflict:
+                while made:
+                    await drop_index(self._store, made.pop())
+                raise
+
+    def _open(self) -> Thread:
+        return Thread(self._store, self._owner.collection(self._name))
+
+    def _writes(self, collection: Thread, values: Mapping[str, Any], version: str) -> tuple[Write, ...]:
+        if len(values) > limits.RECORDS_A_WRITE:
+            raise Invalid(f"One write is past the limit of {limits.RECORDS_A_WRITE} records.")
+
+        def write(key: str, value: Any) -> Write:
+            if value is None:
+                return Delete(_row_key(key))
+            if len(encoded := to_json(value)) > limits.RECORD_BYTES:
+                raise TooLarge(f"A record is past the limit of {limits.RECORD_BYTES:,} bytes of JSON.")
+            row = OwnerRecordRow(key=key, value=encoded, version=version, updated=self._store.clock.now())
+            return Put(_row_key(key), collection.encode(_row_key(key), row))
+
+        return tuple(write(key, value) for key, value in values.items())
+
+
+def _row_key(key: str) -> str:
+    return OWNER_RECORDS + digest(limits.check_id(key, "key"))
+
+
+def _shown(row: OwnerRecordRow) -> OwnerRecord:
+    return OwnerRecord(row.key, msgspec.json.decode(row.value), row.version, row.updated)

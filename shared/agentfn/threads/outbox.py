@@ -1,0 +1,110 @@
+"""The outbox's rows. They are outside their threads, where the timer can find them and no delete removes them.
+
+A background turn has a marker, whose key is the turn's address. Any turn has one more row for each of its follow-ups.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from agentfn.identity import digest
+from agentfn.ids import TurnRef
+from agentfn.tables import Put, Refused, Replace, Row
+from agentfn.threads.addresses import address_of
+from agentfn.threads.codec import PLAIN
+from agentfn.threads.records import FollowUpRow, Mark, TurnRow, turn_key
+from agentfn.threads.store import ThreadStore
+from agentfn.threads.thread import Thread
+
+PARTITIONS = tuple(f"outbox-{number}" for number in range(8))
+"""Several, because a cloud's table limits the writes to one partition. All of a thread's rows are in the same one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """The place of one follow-up's row."""
+
+    store: ThreadStore
+    partition: str
+    key: str
+
+    @classmethod
+    def of(cls, thread: Thread, ref: TurnRef, name: str) -> "Slot":
+        return cls(thread.store, partition_of(thread), f"{address_of(thread, ref)}.{digest(name)[:8]}")
+
+    def put(self, row: FollowUpRow) -> Put:
+        return Put(self.key, self.store.codec.encode(self.partition, self.key, row))
+
+    async def update(self, change: Callable[[FollowUpRow], FollowUpRow | None]) -> FollowUpRow | None:
+        """Store what `change` makes of the row, if it makes anything. Returns the row as it then is, or `None`."""
+        while rows := await self.store.read(self.partition, self.key, self.key, 1):
+            old = decode(self.store, rows[0])
+            if (new := change(old)) is None:
+                return old
+            with contextlib.suppress(Refused):
+                await self.store.write(self.partition, [Replace(self.key, self.put(new).value, rows[0].version)])
+                return new
+        return None
+
+
+def partition_of(thread: Thread) -> str:
+    return PARTITIONS[int(thread.id[:2], 16) % len(PARTITIONS)]
+
+
+def marker(thread: Thread, ref: TurnRef, created: float) -> Put:
+    address = address_of(thread, ref)
+    return Put(address, PLAIN.encode(partition_of(thread), address, Mark(created=created)))
+
+
+def address_in(row: Row) -> str:
+    """The address of the turn that a row belongs to."""
+    return ".".join(row.key.split(".")[:3])
+
+
+def is_marker(row: Row) -> bool:
+    return row.key == address_in(row)
+
+
+def turn_of(row: Row) -> tuple[int, str]:
+    """The position and the nonce of the turn that a row belongs to."""
+    _, position, nonce = address_in(row).split(".")
+    return int(position, 16), nonce
+
+
+def decode(store: ThreadStore, row: Row) -> FollowUpRow:
+    return store.codec.decode(row.partition, row.key, row.value, FollowUpRow)
+
+
+async def rows_of(thread: Thread, ref: TurnRef | None = None) -> Sequence[Row]:
+    """The rows of one turn or of the whole thread, in the order of the turns."""
+    prefix = address_of(thread, ref) if ref else f"{thread.partition}."
+    return [row async for rows in thread.store.scan(partition_of(thread), prefix) for row in rows]
+
+
+async def keep_endings(thread: Thread) -> None:
+    """Before a deleted thread's rows go, copy how each turn ended into the follow-ups that have yet to run."""
+    for row in await rows_of(thread):
+        position, nonce = turn_of(row)
+        turn = None if is_marker(row) else await thread.get(turn_key(position), TurnRow)
+        if turn and turn.nonce == nonce:
+            await _keep_ending(Slot(thread.store, row.partition, row.key), turn)
+
+
+async def _keep_ending(slot: Slot, turn: TurnRow) -> None:
+    ending = TurnRow(
+        generation=turn.generation,
+        position=turn.position,
+        nonce=turn.nonce,
+        status="cancelled" if turn.dismissed else turn.status,
+        created=turn.created,
+        ended=turn.ended,
+        usage=turn.usage,
+        cut_short=turn.cut_short,
+        # A message may quote the name of a tool or a file.
+        failure=turn.failure and replace(turn.failure, message="The turn failed, and has since been deleted."),
+        background=turn.background,
+        blank=True,
+    )
+    await slot.update(lambda row: None if row.ending == ending else replace(row, ending=ending))
