@@ -16,13 +16,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentfn import AgentfnError, Host, SetupError
 from agentfn_serve.asgi import asgi_app
-from agentfn_serve.process import collect_less_often, widen_thread_pool
+from agentfn_serve.process import collect_less_often, usable_seconds, widen_thread_pool
 
 Payload = dict[str, Any]
 
 _PAYLOAD_BYTES = 6 * 1024 * 1024
-# Time to free the thread and answer, after a turn's deadline and before Lambda's.
-_MARGIN_SECONDS = 2
 _TIMER_SECONDS = 50
 
 
@@ -43,6 +41,8 @@ def lambda_handler(host: Host) -> Callable[[Payload, LambdaContext], Payload]:
         match event:
             case {"requestContext": _}:
                 response = _within_limit(mangum(event, context), event)  # type: ignore[arg-type]
+                if response["headers"].get("content-type", "").startswith("text/event-stream"):
+                    response["headers"]["x-agentfn-buffered"] = "true"  # Tells `agentfn doctor` that no proxy did it.
                 logger.info("Answered a request", status=response["statusCode"])
                 return response
             case {"Records": [{"eventSource": "aws:sqs"}, *_]}:
@@ -57,8 +57,7 @@ def lambda_handler(host: Host) -> Callable[[Payload, LambdaContext], Payload]:
 
 
 def _seconds_left(context: LambdaContext) -> float:
-    seconds = context.get_remaining_time_in_millis() / 1000
-    return max(seconds - _MARGIN_SECONDS, seconds / 2)
+    return usable_seconds(context.get_remaining_time_in_millis() / 1000)
 
 
 def _work(

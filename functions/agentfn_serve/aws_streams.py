@@ -1,22 +1,30 @@
 """HTTP streaming on AWS Lambda: the server behind the Lambda Web Adapter, run as `python -m` this module."""
 
+import io
+import json
+import sys
+import time
+
 import uvicorn
 from aws_lambda_powertools import Logger
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentfn import Host
 from agentfn_serve.asgi import asgi_app
 from agentfn_serve.cli.app import load_host
-from agentfn_serve.process import collect_less_often
+from agentfn_serve.process import collect_less_often, usable_seconds
 
 
 def serve(host: Host) -> None:
     """Answers HTTP and nothing else. Lambda freezes an instance between requests, so no worker or timer runs here."""
     collect_less_often()
+    # Metrics are printed lines. Left in a buffer, the last turn's would be lost with the frozen instance.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     Logger(service="agentfn")
     uvicorn.run(
-        never_empty(asgi_app(host, platform="aws")),
+        never_empty(within_deadline(asgi_app(host, platform="aws"))),
         port=int(host.settings.environ.get("AWS_LWA_PORT", "8080")),
         lifespan="off",
         ws="none",
@@ -26,6 +34,17 @@ def serve(host: Host) -> None:
         # After a thaw, an overdue timer would close the connection on which the adapter is sending.
         timeout_keep_alive=24 * 3600,
     )
+
+
+def within_deadline(app: ASGIApp) -> ASGIApp:
+    """Tells the app when Lambda will end the request. The adapter sets this header, over any that the caller sent."""
+
+    async def timed_app(scope: Scope, receive: Receive, send: Send) -> None:
+        if context := Headers(scope=scope).get("x-amzn-lambda-context"):  # Its readiness check has none.
+            scope["agentfn.seconds_left"] = usable_seconds(json.loads(context)["deadline"] / 1000 - time.time())
+        await app(scope, receive, send)
+
+    return timed_app
 
 
 def never_empty(app: ASGIApp) -> ASGIApp:

@@ -70,7 +70,7 @@ async def _data(service: Service, request: Request) -> Response:
 async def _export(service: Service, request: Request) -> Response:
     records = (await service.space(request)).export(_query(request, "after"))
     # The other half is for the last record, and for the client to read it.
-    deadline = time.monotonic() + _seconds(service, request) / 2
+    deadline = time.monotonic() + service.seconds(request) / 2
     lines = _lines(records, deadline, _BUFFERED_BYTES if "aws.event" in request.scope else None)
     await anext(lines)  # A failure at the start is still an HTTP error.
     headers = {"content-disposition": 'attachment; filename="agentfn-data.jsonl"', "cache-control": "no-store"}
@@ -106,19 +106,13 @@ async def _lines(
 async def _erase(service: Service, request: Request) -> Response:
     space, erased = await service.space(request), 0
     try:
-        async with asyncio.timeout(_seconds(service, request)):
+        async with asyncio.timeout(service.seconds(request)):
             async for so_far in space.erase():
                 erased = so_far
     except TimeoutError:
         message = f"Time ran out after {erased} threads, and some may remain. Send this request again to go on."
         raise Unavailable(message, code="erase_incomplete", retry_after=1) from None
     return json_response({"object": "data.deleted", "deleted": True, "threads": erased})
-
-
-def _seconds(service: Service, request: Request) -> float:
-    """As long as a turn may take, which is just under the platform's limit."""
-    allowed = service.host.settings.turn_seconds
-    return min(allowed, service.arguments(request).get("seconds") or allowed)
 
 
 def _query(request: Request, name: str) -> str | None:

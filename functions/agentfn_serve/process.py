@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakSet
 
 _DEFAULT_THREADS = 1000
+_MARGIN_SECONDS = 2
 _widened: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
@@ -22,3 +23,8 @@ def widen_thread_pool(loop: asyncio.AbstractEventLoop) -> None:
     if loop not in _widened:
         _widened.add(loop)
         loop.set_default_executor(ThreadPoolExecutor(_DEFAULT_THREADS, "asyncio"))
+
+
+def usable_seconds(until_killed: float) -> float:
+    """How long a turn may run and still leave time to free its thread and answer."""
+    return max(until_killed - _MARGIN_SECONDS, until_killed / 2)

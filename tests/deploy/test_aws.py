@@ -1,21 +1,22 @@
 """The SAM template, held against the code, and a new project's bundle under the real Lambda runtime client."""
 
-import dataclasses
 import json
 import os
 import re
 import runpy
 import sys
 import sysconfig
+import time
 from importlib.metadata import version
 from pathlib import Path
 
 import httpx2
+import openai
 import pytest
 
 from agentfn import Settings
 from agentfn_serve.auth import Authenticator
-from tests.deploy.installs import BARE_PYTHON, run, run_uv
+from tests.deploy.installs import BARE_PYTHON, SETTINGS, run, run_uv
 from tests.deploy.stack import TEMPLATE, Stack
 from tests.support.aws_lambda import Lambda
 from tests.support.environment import store_name
@@ -55,8 +56,7 @@ def test_a_token_needs_a_scope_unless_that_is_turned_off_by_name():
 
 
 def test_each_parameter_becomes_the_setting_of_its_name():
-    settings = {field.name for field in dataclasses.fields(Settings)} - {"platform", "environ"}
-    parameters = {name.title().replace("_", ""): f"AGENTFN_{name.upper()}" for name in settings}
+    parameters = {name.removeprefix("AGENTFN_").title().replace("_", ""): name for name in SETTINGS}
     given = {name: f"the {name}" for name in parameters if name in TEMPLATE["Parameters"]}
     left_out = {"Store", "TurnSeconds", "LeaseSeconds", "BusySeconds", "PlatformIdentity", "TelegramApi"}
     assert set(parameters) - set(given) == left_out
@@ -161,6 +161,7 @@ class WebAdapter(Process):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         lambda_env = {"AWS_LAMBDA_FUNCTION_NAME": "web", "AWS_LWA_PORT": str(port), "PATH": str(programs)}
+        lambda_env["PYTHONUNBUFFERED"] = ""  # Only Lambda's own runtime client turns buffering off.
         super().__init__([bundle / handler], {**env, **lambda_env}, bundle)
         self.wait_for(lambda: listening(port), "the server to listen")
         assert httpx2.get(self.url + env["AWS_LWA_READINESS_CHECK_PATH"]).status_code == 200
@@ -240,6 +241,13 @@ def test_behind_the_web_adapter_tokens_stream_and_no_response_is_empty(bundle, m
         assert next(deltas) == "t0"
         model.gate("g").release()
         assert "".join(deltas) == " t1 t2"
+        assert '"FailedTurns"' in web.logs
+
+        context = {"x-amzn-lambda-context": json.dumps({"deadline": int(time.time() * 1000) + 1000})}
+        with pytest.raises(openai.APIError, match="follow it again"):
+            list(
+                client.responses.create(model="support", input="x", background=True, stream=True, extra_headers=context)
+            )
 
         notice = {"jsonrpc": "2.0", "method": "notifications/initialized"}
         accepted = httpx2.post(f"{web.url}/mcp", json=notice, headers=AUTH_HEADERS, timeout=60)

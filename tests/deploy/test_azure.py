@@ -8,9 +8,12 @@ import sys
 import pathspec
 import pytest
 import yaml
+from azure.data.tables import TableClient
+from azure.storage.queue import QueueClient
 
 from agentfn import Settings
-from agentfn.backends.azure_account import find_endpoint
+from agentfn.backends.azure_account import make_client
+from agentfn.backends.azure_identity import StorageCredential
 from agentfn_serve import azure
 from tests.deploy.installs import BARE_PYTHON, SETTINGS, contents, run_uv
 from tests.support.functions import FunctionsHost
@@ -89,7 +92,7 @@ def test_azd_fills_real_parameters_and_must_ask_for_the_authentication(main):
 
 
 def test_every_setting_can_be_given_and_each_secret_goes_to_key_vault(main):
-    left_out = {f"AGENTFN_{name}" for name in ("STORE", "SECRETS", "PLATFORM_IDENTITY", "TELEGRAM_API")}
+    left_out = {f"AGENTFN_{name}" for name in ("STORE", "AWS_SECRETS", "PLATFORM_IDENTITY", "TELEGRAM_API")}
     passed = {
         variable: main["parameters"][name]["type"].lower().startswith("secure")
         for name, each in PARAMETERS.items()
@@ -111,12 +114,14 @@ def test_by_default_a_token_needs_this_tenant_and_a_scope_or_role(computed):
 
 def test_the_app_finds_the_table_and_the_queue_as_its_managed_identity(app, computed):
     assert Settings.load(computed["store"]).store.name == app["variables"]["store"]
-    for service in ("table", "queue"):
+    environ = {name.lower(): value for name, value in computed["store"].items()}
+    for service, kind in (("table", TableClient), ("queue", QueueClient)):
         [made] = resources(app, f"{service}Services/{service}s")
         assert made["name"].endswith("variables('store'))]")
-        endpoint = find_endpoint(service, {name.lower(): value for name, value in computed["store"].items()})
-        assert f"{endpoint.url}/" == ENDPOINTS[service]
-        assert endpoint.credential.settings["clientid"] == "client-id"
+        client = make_client(kind, service, "threads", environ)
+        assert f"{client.url}/".startswith(ENDPOINTS[service])
+        assert isinstance(client.credential, StorageCredential)
+    assert environ["azurewebjobsstorage__clientid"] == environ["azure_client_id"] == "client-id"
 
 
 def test_nothing_opens_with_a_shared_key_and_each_role_is_on_one_resource(main):

@@ -3,11 +3,12 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import openai
 import pytest
 
 from tests.support.aws_lambda import FunctionError, Lambda, http_event
-from tests.support.platforms import AUTH_ENV, KEY, openai_client, provisioned
+from tests.support.platforms import AUTH_ENV, AUTH_HEADERS, KEY, openai_client, provisioned
 from tests.support.process import wait_until
 from tests.support.tools import ROOT
 
@@ -104,6 +105,39 @@ def test_a_turn_ends_before_lambda_would_kill_it(function, client, model, monkey
             client.responses.create(model=TARGET, input="/gate g", conversation=thread)
     assert raised.value.status_code == 504
     assert client.responses.create(model=TARGET, input="next", conversation=thread).output_text == "heard: next"
+
+
+def test_a_stream_that_follows_a_background_turn_ends_in_time_and_can_be_resumed(
+    function, client, sqs, queue_name, monkeypatch
+):
+    def until_it_breaks_off(events):
+        seen = []
+        with pytest.raises(openai.APIError, match="follow it again") as raised:
+            seen.extend(events)
+        assert raised.value.code == "follow_timeout"
+        return seen
+
+    with monkeypatch.context() as patch:
+        patch.setattr(function, "timeout", 3)
+        seen = until_it_breaks_off(client.responses.create(model=TARGET, input="slow", background=True, stream=True))
+        id, after = seen[0].response.id, seen[-1].sequence_number
+        assert until_it_breaks_off(client.responses.retrieve(id, stream=True, starting_after=after)) == []
+    assert function.pump(sqs, queue_name)
+    rest = list(client.responses.retrieve(id, stream=True, starting_after=after))
+    assert (rest[0].sequence_number, rest[-1].response.output_text) == (after + 1, "heard: slow")
+
+
+def test_an_a2a_subscription_ends_in_time_too(function, sqs, queue_name, monkeypatch):
+    def call(path, **body):
+        headers = {**AUTH_HEADERS, "a2a-version": "1.0"}
+        return httpx2.post(f"{function.url}/a2a/{TARGET}/{path}", json=body, headers=headers, timeout=60)
+
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "slow"}]}
+    task = call("message:send", message=message, configuration={"returnImmediately": True}).json()["task"]
+    with monkeypatch.context() as patch:
+        patch.setattr(function, "timeout", 3)
+        assert "Get the task" in call(f"tasks/{task['id']}:subscribe").text
+    assert function.pump(sqs, queue_name)
 
 
 def test_a_response_over_the_limit_is_compressed(client):

@@ -10,6 +10,7 @@ from a2a.utils.errors import InternalError
 from starlette.requests import Request
 
 from agentfn import Host, Space, TargetInfo, TurnArguments
+from agentfn_serve.web.following import FollowLimit
 
 KEY = "agentfn.a2a"
 
@@ -20,6 +21,7 @@ class Call:
     space: Space
     target: TargetInfo
     arguments: TurnArguments
+    follow_limit: FollowLimit
     version: str
     sent: Mapping[str, Any]
     """The params or the query, before the SDK dropped what it did not know."""

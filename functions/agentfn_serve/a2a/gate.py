@@ -43,7 +43,8 @@ async def serve(
     target = await space.target(request.path_params["target"])
     checked.content = await _content(request, rpc)
     sent = checked.content.get("params", {}) if rpc else request.query_params
-    checked.call = call = Call(service.host, space, target, service.arguments(request), version_of(request), sent)
+    arguments, limit = service.arguments(request), service.follow_limit(request)
+    checked.call = call = Call(service.host, space, target, arguments, limit, version_of(request), sent)
     response = await endpoint(checked)
     if response.media_type == EventStream.media_type:
         chunks = _chunks(call, response, old=rpc and "/" in checked.content["method"])

@@ -92,6 +92,8 @@ async def _send(request: wire.SendMessageRequest, context: ServerCallContext) ->
     with handling(context) as call:
         history, sending = history_length(request.configuration), await inbound.read(call, request)
         stream = call.host.stream(call.target.name, sending.input, caller=call.space.caller, **sending.arguments)
+        if sending.arguments.get("background"):
+            stream = call.follow_limit.apply(stream)
         async with aclosing(_relay(call, stream, sending.task, history or 0)) as events:
             async for event in events:
                 yield event
@@ -112,7 +114,8 @@ async def _subscribe(task_id: str, context: ServerCallContext) -> Events:
             call.finishing = True
             yield status_update(task)
             return
-        async with aclosing(_relay(call, call.space.follow(turn.id), task.then, None)) as events:
+        stream = call.follow_limit.apply(call.space.follow(turn.id))
+        async with aclosing(_relay(call, stream, task.then, None)) as events:
             async for event in events:
                 yield event
 

@@ -24,6 +24,8 @@ async def create(service: Service, request: Request) -> Response:
     arguments["idempotency_key"] = idempotency_key(request)
     if body.stream:
         events = service.host.stream(body.model, input.messages, caller=space.caller, **arguments)
+        if body.background:
+            events = service.follow_limit(request).apply(events)
         return EventStream(stream(await start(events)))
     return json_response(response(await service.host.run(body.model, input.messages, caller=space.caller, **arguments)))
 
@@ -36,7 +38,8 @@ async def get(service: Service, request: Request) -> Response:
     if after is not None and not (await space.turn(id)).background:
         message = "Only a `background` response keeps its events. Leave out `starting_after` to get this one whole."
         raise Invalid(message, param="starting_after")
-    return EventStream(stream(await start(space.follow(id)), -1 if after is None else after))
+    events = service.follow_limit(request).apply(space.follow(id))
+    return EventStream(stream(await start(events), -1 if after is None else after))
 
 
 async def delete(service: Service, request: Request) -> Response:

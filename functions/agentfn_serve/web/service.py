@@ -6,6 +6,7 @@ from starlette.requests import Request
 
 from agentfn import Caller, Host, Space, TurnArguments
 from agentfn_serve.auth import Authenticator
+from agentfn_serve.web.following import FollowLimit
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,15 @@ class Service:
     def arguments(self, request: Request) -> TurnArguments:
         """What every turn of this protocol passes to `host.run` and `host.stream`."""
         return {"protocol": self.protocol, "seconds": request.scope.get("agentfn.seconds_left")}
+
+    def seconds(self, request: Request) -> float:
+        """As long as a turn may take, which is just under the platform's limit."""
+        allowed = self.host.settings.turn_seconds
+        return min(allowed, self.arguments(request).get("seconds") or allowed)
+
+    def follow_limit(self, request: Request) -> FollowLimit:
+        """Only a cloud's functions limit how long a request may last."""
+        return FollowLimit(self.seconds(request) if self.host.settings.platform else None)
 
     def base_url(self, request: Request) -> str:
         """The app's address as clients reach it, with any prefix, and with no slash at the end."""
