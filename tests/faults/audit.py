@@ -199,7 +199,8 @@ class _Audit:
         asked = {pause.id: turn.label for turn in (*heard, *turns.values()) for pause in turn.pauses}
         answers, approved = defaultdict(list), set()
         for turn in turns.values():
-            for pause, value in turn.answers.items():
+            # A message that is not stored passes over a pause for itself alone.
+            for pause, value in turn.answers.items() if turn.stored else ():
                 answers[pause].append((turn, value))
         for sent in self.sent.values():
             approved |= {asked.get(pause) for pause, value in sent.arguments.get("answers", {}).items() if value}

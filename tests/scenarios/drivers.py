@@ -6,6 +6,8 @@ A driver has those of these methods that its protocol can express:
 - `approve(asked, yes)` and `answer(asked, value)` reply to a `Reply` that asked.
 - `again()` repeats the last message, under the same retry key.
 - `begin(text)` starts a turn without waiting for it, and `cancel()` stops that turn.
+
+A driver's `mode` says how all its turns run: plain, streamed or in the background, as far as its protocol has a choice.
 """
 
 import asyncio
@@ -51,7 +53,9 @@ class Driver:
     who: str
     stack: contextlib.AsyncExitStack
     fixture: Any
+    mode: str
 
+    modes = ("plain", "streamed", "background")
     streams_aside = False
     """Text reaches the client by another way than the response."""
 
@@ -61,6 +65,9 @@ class Driver:
     @property
     def caller_id(self):
         return self.who
+
+    def _listener(self, on_text):
+        return on_text or (self.mode == "streamed" and (lambda _: None)) or None
 
     def _http(self, library=httpx2):
         return library.AsyncClient(headers={"authorization": f"Bearer {KEYS[self.who]}"}, timeout=60, verify=_TLS)
@@ -101,8 +108,9 @@ class Responses(_OpenAI):
 
     async def _send(self, input, on_text=None, key=None):
         headers = {"Idempotency-Key": key} if key else {}
+        on_text, background = self._listener(on_text), self.mode == "background"
         try:
-            response = await self._create(input, stream=bool(on_text), extra_headers=headers)
+            response = await self._create(input, stream=bool(on_text), background=background, extra_headers=headers)
         except openai.APIStatusError as error:
             return Reply(error=error.message)
         if on_text:
@@ -110,11 +118,17 @@ class Responses(_OpenAI):
                 if event.type == "response.output_text.delta":
                     on_text(event.delta)
             response = event.response
+        while response.status in ("queued", "in_progress"):
+            await asyncio.sleep(0.05)
+            response = await self.client.responses.retrieve(response.id)
+        if response.error:
+            return Reply(error=response.error.message)
         asked = next((item for item in response.output if item.type in ("mcp_approval_request", "function_call")), None)
         return Reply(response.output_text, asked and f"{asked.name} {asked.arguments}", asked)
 
 
 class ChatCompletions(_OpenAI):
+    modes = ("plain", "streamed")
     messages = ()
 
     async def say(self, text, on_text=None):
@@ -137,8 +151,8 @@ class ChatCompletions(_OpenAI):
 
     async def _send(self, messages, on_text=None):
         try:
-            message = (await self._complete(messages, on_text)).choices[0].message
-        except openai.APIStatusError as error:
+            message = (await self._complete(messages, self._listener(on_text))).choices[0].message
+        except openai.APIError as error:
             return Reply(error=error.message)
         self.messages = [*messages, message]
         return Reply(
@@ -192,7 +206,11 @@ class A2A(Driver):
 
     async def _send(self, part, **fields):
         try:
-            task = await a2a.send(self.client, part, **fields)
+            if self.mode == "streamed":
+                task = (await a2a.stream(self.streaming, part, **fields))[0].task
+            else:
+                task = await a2a.send(self.client, part, later=self.mode == "background", **fields)
+            task = task if self.mode == "plain" else await a2a.settled(self.client, task)
         except A2AError as error:
             return Reply(error=str(error))
         match a2a.state(task):
@@ -205,20 +223,26 @@ class A2A(Driver):
 
 class MCP(Driver):
     async def open(self):
-        self.client = await self._connect()
+        self.client = await self._connect(**({"extensions": [Tasks()]} if self.mode == "background" else {}))
 
     async def say(self, text, on_text=None):
-        async def progress(done, total, message):
-            if message != "Started":
-                on_text(message)
-
-        arguments = {"message": text, "thread_id": self.thread}
-        return await self._call(arguments, progress_callback=progress if on_text else None)
+        return await self._call({"message": text, "thread_id": self.thread}, on_text)
 
     async def approve(self, asked, yes):
         return await self.answer(asked, {"approve": yes})
 
     async def answer(self, asked, value):
+        if self.mode == "background":
+            task_id, requests = asked.handle
+            task, responses = (
+                Task(self.client.session, task_id),
+                {key: {"action": "accept", "content": value} for key in requests},
+            )
+            try:
+                await task.send("update", inputResponses=responses)
+            except MCPError as error:
+                return Reply(error=str(error))
+            return await self._settled(task)
         arguments, result = asked.handle
         responses = {key: mcp_types.ElicitResult(action="accept", content=value) for key in result.input_requests}
         return await self._call(arguments, input_responses=responses, request_state=result.request_state)
@@ -238,17 +262,38 @@ class MCP(Driver):
         )
         return await self.stack.enter_async_context(Client(transport, elicitation_callback=Person(), **options))
 
-    async def _call(self, arguments, **more):
+    async def _settled(self, task):
+        while (found := await task.send("get"))["status"] == "working":  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        if requests := found.get("inputRequests"):
+            return Reply(asks=str(requests), handle=(task.id, requests))
+        return self._read(mcp_types.CallToolResult.model_validate(found["result"]))
+
+    async def _call(self, arguments, on_text=None, **more):
+        async def progress(done, total, message):
+            if message != "Started":
+                listener(message)
+
+        if self.mode == "background":
+            created = await self.client.session.call_tool(self.target, arguments, allow_claimed=True)
+            return await self._settled(Task(self.client.session, created.task_id))
+        if listener := self._listener(on_text):
+            more["progress_callback"] = progress
         try:
             result = await self.client.session.call_tool(self.target, arguments, allow_input_required=True, **more)
         except MCPError as error:
             return Reply(error=str(error))
         if isinstance(result, mcp_types.InputRequiredResult):
             return Reply(asks=str(result.input_requests), handle=(arguments, result))
+        return self._read(result)
+
+    def _read(self, result):
         return Reply(error=result.model_dump_json()) if result.is_error else Reply(result.content[0].text)
 
 
 class AGUI(Driver):
+    modes = ("streamed",)
+
     async def open(self):
         self.chat = Chat(self.fixture("bridge"), f"{self.url}/agui/{self.target}", KEYS[self.who], self.thread)
 
@@ -286,6 +331,7 @@ class AGUI(Driver):
 
 
 class Telegram(Driver):
+    modes = ("background",)
     streams_aside = True
 
     async def open(self):
@@ -327,13 +373,13 @@ DRIVERS = {"responses": Responses, "chat": ChatCompletions, "a2a": A2A, "mcp": M
 
 
 @contextlib.asynccontextmanager
-async def driving(protocol, url, fixture, thread=None):
+async def driving(protocol, url, fixture, thread=None, mode=None):
     """Yields `await talk(target, who)`, which starts a conversation. All of them give their thread the same name."""
     thread = thread or a2a.fresh()
     async with contextlib.AsyncExitStack() as stack:
 
         async def talk(target="support", who="alice"):
-            driver = DRIVERS[protocol](url, target, thread, who, stack, fixture)
+            driver = DRIVERS[protocol](url, target, thread, who, stack, fixture, mode or DRIVERS[protocol].modes[0])
             await driver.open()
             return driver
 

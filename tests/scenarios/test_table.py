@@ -1,4 +1,4 @@
-"""One table of scenarios, over every protocol and every entry point."""
+"""One table of scenarios, over every protocol, each way that it runs a turn, and every entry point."""
 
 import asyncio
 import contextlib
@@ -98,17 +98,20 @@ SCENARIOS = [follow_up, stream, approval, workflow_request, failure, retry, canc
 CANNOT_EXPRESS = {
     (retry, "chat"): "It stores no turn that a repeat could return.",
     (retry, "mcp"): "A call has no key that outlasts its connection.",
+    (stream, "mcp", "background"): "A task is polled, and has no stream.",
     (cancel, "telegram"): "A chat has no way to take a message back.",
     (cancel, "chat", "lambda"): "It cancels by disconnecting, of which a buffered function is never told.",
     (cancel, "agui", "lambda"): "It cancels by disconnecting, of which a buffered function is never told.",
 }
 
 TABLE = [
-    pytest.param(entry, protocol, scenario, id=f"{entry}-{protocol}-{scenario.__name__}")
+    pytest.param(entry, protocol, mode, scenario, id=f"{entry}-{protocol}-{mode}-{scenario.__name__}")
     for entry in ENTRY_POINTS
-    for protocol in DRIVERS
+    for protocol, driver in DRIVERS.items()
+    # A cloud's entry point knows nothing of protocols, so there one protocol stands for all in the other modes.
+    for mode in (driver.modes if entry == "serve" or protocol == "responses" else driver.modes[:1])
     for scenario in SCENARIOS
-    if CANNOT_EXPRESS.keys().isdisjoint([(scenario, protocol), (scenario, protocol, entry)])
+    if CANNOT_EXPRESS.keys().isdisjoint([(scenario, protocol), (scenario, protocol, entry), (scenario, protocol, mode)])
 ]
 
 
@@ -128,9 +131,9 @@ def site_at(request, model, telegram):
         yield site_at
 
 
-@pytest.mark.parametrize(("entry", "protocol", "scenario"), TABLE)
-async def test_every_protocol_keeps_the_same_promises(entry, protocol, scenario, site_at, model, request):
+@pytest.mark.parametrize(("entry", "protocol", "mode", "scenario"), TABLE)
+async def test_every_protocol_keeps_the_same_promises(entry, protocol, mode, scenario, site_at, model, request):
     site = site_at(entry)
-    async with driving(protocol, site.url, request.getfixturevalue) as talk:
+    async with driving(protocol, site.url, request.getfixturevalue, mode=mode) as talk:
         await scenario(talk, model, site)
     assert model.refusals == []
