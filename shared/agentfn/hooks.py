@@ -1,4 +1,4 @@
-"""What an app or an add-on has asked to run before and after turns."""
+"""What an app or an add-on has asked to run before and after turns, and on the timer."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -42,12 +42,18 @@ class Handler:
 class Hooks:
     before: list[BeforeTurn] = field(default_factory=list)
     handlers: dict[str, Handler] = field(default_factory=dict)
+    timer_jobs: dict[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
     _after: list[AfterTurn] = field(default_factory=list)
 
     def add_handler(self, name: str, handler: Handler) -> None:
         if name in self.handlers:
             raise SetupError(f"There is already a follow-up named `{name}`.")
         self.handlers[name] = handler
+
+    def add_timer_job(self, name: str, job: Callable[[], Awaitable[None]]) -> None:
+        if name in self.timer_jobs:
+            raise SetupError(f"There is already a timer job named `{name}`.")
+        self.timer_jobs[name] = job
 
     def add_after(self, hook: AfterTurn) -> None:
         """All of an app's hooks are one follow-up, so that to rename one loses none of the calls that are due."""

@@ -20,6 +20,7 @@ from agentfn.registry import Registry, TargetArguments, TargetInfo, describe
 from agentfn.request import REPLY, Input, TurnArguments, TurnRequest, make_request
 from agentfn.setting_types import refuse_unknown_names
 from agentfn.settings import NAMES, Settings
+from agentfn.shared_rows import SharedRows
 from agentfn.space import Space
 from agentfn.tables import Table, open_table
 from agentfn.targets import framework
@@ -149,6 +150,21 @@ class Host:
         """
         self._engine.hooks.add_handler(name, Handler(handler, every_turn, inline, ordered, retry_seconds))
 
+    def add_timer_job(self, name: str, job: Callable[[], Awaitable[None]]) -> None:
+        """Have `maintain` await `job()`, beside the other jobs. It is cancelled when the timer's time is up."""
+        self._engine.hooks.add_timer_job(name, job)
+
+    def shared_rows(self, name: str, part: str = "") -> SharedRows:
+        """Ordered JSON rows that belong to no owner, for counters and indexes. Each name and part is one partition."""
+        return SharedRows(self._engine.store, name, part)
+
+    def owner_of(self, caller: Caller) -> str:
+        """The key of the space that a caller uses: its id, unless `isolate` is set."""
+        key = caller.id if self._isolate is None else self._isolate(caller)
+        if not isinstance(key, str) or not key:
+            raise Forbidden("This caller has no space of its own here.", code="no_owner")
+        return key
+
     def records(self, caller: Caller, collection: str) -> OwnerRecords:
         """A named collection of JSON records that belong to this caller's owner and user, and to no thread."""
         return OwnerRecords(self._engine.store, self._access(caller).owner, limits.check_id(collection, "collection"))
@@ -235,10 +251,14 @@ class Host:
         await run_worker(self._engine, concurrency)
 
     async def maintain(self, seconds: float = 50) -> None:
-        """The timer's job, once a minute: enqueue stale background turns, and delete what has expired."""
+        """The timer's job, once a minute: enqueue stale turns, delete what has expired, and run added jobs."""
         from agentfn.background.timer import maintain
 
         await maintain(self._engine, seconds)
+
+    @property
+    def clock(self) -> Clock:
+        return self._engine.clock
 
     @property
     def table(self) -> Table:
@@ -283,10 +303,7 @@ class Host:
         return run_foreground(self._engine, target, request, streaming=streaming, follow_ups=InlineFollowUps())
 
     def _access(self, caller: Caller, protocol: str | None = None) -> Access:
-        key = caller.id if self._isolate is None else self._isolate(caller)
-        if not isinstance(key, str) or not key:
-            raise Forbidden("This caller has no space of its own here.", code="no_owner")
-        return Access(self._engine, caller, Owner.of(key, caller.user), protocol)
+        return Access(self._engine, caller, Owner.of(self.owner_of(caller), caller.user), protocol)
 
     async def _request(
         self, name: str, input: Input, caller: Caller, arguments: TurnArguments

@@ -9,6 +9,7 @@ from agentfn.threads.codec import PLAIN
 from agentfn.threads.erasure import is_erase_mark
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import HEAD, UPKEEP, Head, Mark
+from agentfn.threads.shared import is_shared_mark
 
 
 async def probe_store(engine: Engine) -> None:
@@ -21,7 +22,7 @@ async def probe_store(engine: Engine) -> None:
         await store.write(UPKEEP, [Delete(key)])
     heads, _ = await store.retry(lambda: store.table.walk(HEAD, None))
     for head in heads:
-        if not is_erase_mark(head):
+        if not is_erase_mark(head) and not is_shared_mark(head):
             store.codec.decode(head.partition, HEAD, head.value, Head)
 
 

@@ -12,7 +12,7 @@ from agentfn import telemetry
 from agentfn.errors import NotFound, SetupError, Unreadable
 from agentfn.identity import digest
 from agentfn.tables import MAX_BATCH_BYTES, MAX_VALUE_BYTES, Delete, Put, Row
-from agentfn.threads import outbox
+from agentfn.threads import outbox, shared
 from agentfn.threads.codec import PLAIN, chunks_of
 from agentfn.threads.erasure import is_erase_mark
 from agentfn.threads.records import HEAD, UPKEEP, Blob, Head
@@ -57,10 +57,11 @@ async def rekey(store: ThreadStore) -> AsyncIterator[Rekeyed]:
 
 async def _rekey_page(store: ThreadStore, done: Rekeyed) -> Rekeyed:
     rows, cursor = await store.retry(lambda: store.table.walk(HEAD, done.cursor))
-    heads = [row for row in rows if not is_erase_mark(row)]
+    heads = [row for row in rows if not is_erase_mark(row) and not shared.is_shared_mark(row)]
     counts: list[int | None] = []
     for start in range(0, len(heads), _AT_ONCE):
         counts += await asyncio.gather(*(_rekey_thread(store, head) for head in heads[start : start + _AT_ONCE]))
+    counts += [await _rekey_shared(store, row.partition) for row in rows if shared.is_shared_mark(row)]
     return replace(
         done,
         threads=done.threads + len(heads),
@@ -68,6 +69,14 @@ async def _rekey_page(store: ThreadStore, done: Rekeyed) -> Rekeyed:
         unreadable=done.unreadable + counts.count(None),
         cursor=cursor,
     )
+
+
+async def _rekey_shared(store: ThreadStore, partition: str) -> int | None:
+    try:
+        return await shared.reseal(store, partition)
+    except Unreadable as error:
+        telemetry.log.warning("Some shared rows were not encrypted again: %s", error.message)
+        return None
 
 
 async def _rekey_outbox(store: ThreadStore, done: Rekeyed) -> Rekeyed:

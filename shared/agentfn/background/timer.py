@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +14,7 @@ from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
 from agentfn.errors import Unreadable
 from agentfn.tables import Delete, Put, Refused, Row
-from agentfn.threads import outbox
+from agentfn.threads import outbox, shared
 from agentfn.threads.addresses import parse_address
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.erasure import drop_mark_from_before, is_erase_mark
@@ -34,7 +34,25 @@ class _Walk(Struct):
 
 
 async def maintain(engine: Engine, seconds: float) -> None:
-    """Works for at most this long. Every step is safe to cut short and to repeat."""
+    """Works for at most this long. The app's jobs run beside the core's, so that each has all of that time."""
+    jobs = [_run_job(name, job, seconds) for name, job in engine.hooks.timer_jobs.items()]
+    error, *_ = await asyncio.gather(_upkeep(engine, seconds), *jobs, return_exceptions=True)
+    if error:
+        raise error
+
+
+async def _run_job(name: str, job: Callable[[], Awaitable[None]], seconds: float) -> None:
+    deadline = asyncio.timeout(seconds)
+    try:
+        async with deadline:
+            await job()
+    except Exception as error:
+        if not deadline.expired():
+            telemetry.log_failure(f"The timer's job `{name}` failed.", error)
+
+
+async def _upkeep(engine: Engine, seconds: float) -> None:
+    """Every step is safe to cut short and to repeat."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             async for rows in engine.store.scan(PENDING, "", page=_AT_ONCE):
@@ -104,6 +122,9 @@ async def _check_head(engine: Engine, row: Row) -> None:
     with _skipping_unreadable():
         if is_erase_mark(row):
             await drop_mark_from_before(store, row, now - DAY)
+            return
+        if shared.is_shared_mark(row):
+            await shared.drop_expired(store, row)
             return
         head = store.codec.decode(row.partition, HEAD, row.value, Head)
         if head.deleted == "swept":

@@ -14,6 +14,7 @@ HEAD = "a"
 METADATA = "m"
 EFFECTS = "r"
 OWNER_RECORDS = "o"
+SHARED_ROWS = "k"
 PENDING = "pending"
 """The partition in which format 1 listed its background turns. The outbox has taken its place."""
 UPKEEP = "upkeep"
@@ -312,6 +313,15 @@ class OwnerRecordRow(Record, frozen=True, kw_only=True):
     value: bytes
     version: str
     updated: float
+
+
+class SharedValue(Record, frozen=True, kw_only=True):
+    """One row of a shared partition, under `k` and its key."""
+
+    value: bytes
+    write: str
+    """Random. It tells a writer whether an unanswered write landed."""
+    expires: float | None = None
 
 
 class Blob(Record, frozen=True, kw_only=True):

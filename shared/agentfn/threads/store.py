@@ -84,6 +84,7 @@ class ThreadStore:
         self.clock = clock
         self.codec = Codec(settings.encryption_keys)
         self._cache: LRUCache[str, Seen] = LRUCache(CACHE_BYTES, _size)
+        self._marks: LRUCache[str, float] = LRUCache(10_000)
         self._locks: WeakValueDictionary[tuple[int, str], LocalLock] = WeakValueDictionary()
         self._lock = threading.Lock()  # A host may serve several threads' event loops.
 
@@ -96,6 +97,15 @@ class ThreadStore:
             self._cache.pop(partition, None)
             if seen and not seen.head.deleted and _size(seen) <= CACHE_BYTES:
                 self._cache[partition] = seen
+
+    def marked_at(self, partition: str) -> float:
+        """When this instance last wrote the mark of a shared partition."""
+        with self._lock:
+            return self._marks.get(partition, float("-inf"))
+
+    def note_mark(self, partition: str, time: float) -> None:
+        with self._lock:
+            self._marks[partition] = time
 
     def local_lock(self, partition: str) -> LocalLock:
         with self._lock:
