@@ -1,7 +1,7 @@
 """A turn's events as AG-UI's. Clients refuse a null field, and a run that finishes with anything still open."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -27,13 +27,14 @@ from agentfn import (
     locate_item,
     paused_turn,
 )
+from agentfn_serve.agui.calls import DECLINED, CallIds
 from agentfn_serve.agui.inputs import RunInput
 from agentfn_serve.agui.interrupts import interrupt
+from agentfn_serve.agui.snapshot import messages_of
 from agentfn_serve.sources import source_fields
 from agentfn_serve.web import as_text, sse
 
 _PROTOCOL_VERSION = "1.0"
-_DECLINED = "The call was declined."
 _json = msgspec.json.Encoder().encode
 
 
@@ -51,6 +52,7 @@ class Encoder:
 
     def __init__(self, input: RunInput) -> None:
         self.ids = {"threadId": input.thread_id, "runId": input.run_id}
+        self._input = input
         self._resumed = {entry.interrupt_id for entry in input.resume or ()}
         self._sent = input.messages or []
         self._turn_id = ""
@@ -61,12 +63,30 @@ class Encoder:
         self._parent: str | None = None
         """The assistant message that the next tool call belongs to."""
         self._steps = Counter[str]()
-        self._approvals: dict[str, str] = {}
-        """For each approved call, the id under which an earlier run showed it."""
+        self._calls = CallIds("")
+        self._approved: set[str] = set()
+        """The interrupts whose tools have run in this turn."""
+        self.too_late: Sequence[str] = ()
+        """The interrupts that this run answers, and that had already been settled in another way."""
+        self.moved_on: Sequence[Turn] = ()
+        """The thread's history, if this run shows an earlier turn again."""
 
-    def whole(self, last: dict[str, Any]) -> Response:
+    def whole(self, *events: dict[str, Any]) -> Response:
         """A run that ends before any turn starts."""
-        return Response(self._started() + sse(last), media_type="text/event-stream")
+        return Response(self._started() + b"".join(map(sse, events)), media_type="text/event-stream")
+
+    def reloaded(self, turns: Sequence[Turn]) -> Response:
+        state = next((turn.shared for turn in reversed(turns) if turn.shared is not None), None)
+        shown = [] if state is None or self._input.state else [{"type": "STATE_SNAPSHOT", "snapshot": state}]
+        return self.whole(*shown, *self._as_it_stands(turns))
+
+    def _as_it_stands(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
+        """The events that end a run by giving the client the thread's messages, and what the thread waits for."""
+        outcome = _outcome(turns[-1]) if turns[-1].pauses else {"type": "success"}
+        return [
+            {"type": "MESSAGES_SNAPSHOT", "messages": [*self._input.own_messages(), *messages_of(turns)]},
+            {"type": "RUN_FINISHED", **self.ids, "outcome": outcome},
+        ]
 
     def cancelled(self) -> Response:
         return self.whole({"type": "RUN_FINISHED", **self.ids, "outcome": {"type": "cancelled"}})
@@ -95,17 +115,17 @@ class Encoder:
     def _other(self, event: Event) -> bytes:
         match event:
             case Started(turn):
-                self._turn_id = turn.id
+                self._turn_id, self._calls = turn.id, CallIds(turn.id)
                 return self._started()
-            case ToolCall(approval_id=str(approval)):
-                self._approvals[event.call_id] = approval
+            case ToolCall(approval_id=str()):
+                self._approved.add(self._calls.of_call(event))
             case ToolCall():
-                return self._call(event.call_id, event.name, event.arguments, event.part)
+                return self._call(self._calls.of_call(event), event.name, event.arguments, event.part)
             case ToolResult():
-                return self._result(self._approvals.get(event.call_id, event.call_id), event.result, event.part)
+                return self._result(self._calls.latest(event.call_id), event.result, event.part)
             case File():
                 value = {"url": event.uri, "mimeType": event.media_type, "name": event.name}
-                value["toolCallId"] = self._approvals.get(event.call_id or "", event.call_id)
+                value["toolCallId"] = self._calls.latest(event.call_id or "")
                 return sse({"type": "CUSTOM", "name": "file", "value": {k: v for k, v in value.items() if v}})
             case Step():
                 return self._step(event)
@@ -114,7 +134,9 @@ class Encoder:
         return b""
 
     def _started(self) -> bytes:
-        return sse({"type": "RUN_STARTED", **self.ids, "protocolVersion": _PROTOCOL_VERSION})
+        started = sse({"type": "RUN_STARTED", **self.ids, "protocolVersion": _PROTOCOL_VERSION})
+        late = {"type": "CUSTOM", "name": "already_answered", "value": {"interruptIds": self.too_late}}
+        return started + sse(late) if self.too_late else started
 
     def _open(self, event: Text | Reasoning) -> bytes:
         """A workflow's intermediate output is shown as reasoning, so that only the answer joins the transcript."""
@@ -172,6 +194,8 @@ class Encoder:
         if turn.error:
             return b"".join([*events, sse(run_error(turn.error) | usage)])
         events += self._answered(turn)
+        if self.moved_on:
+            return b"".join([*events, *map(sse, self._as_it_stands(self.moved_on))])
         events += [self._call(pause.id, pause.name, pause.arguments, "asks") for pause in turn.pauses]
         if turn.shared is not None:
             events.append(sse({"type": "STATE_SNAPSHOT", "snapshot": turn.shared}))
@@ -183,9 +207,9 @@ class Encoder:
         # While an approval waits for the other answers, its result is still to come.
         waiting = {answer for answer, value in turn.answers.items() if value is True and not turn.output}
         return [
-            self._result(pause, _DECLINED if answer is False else as_text(answer), f"a{number}")
+            self._result(pause, DECLINED if answer is False else as_text(answer), f"a{number}")
             for number, (pause, answer) in enumerate(turn.answers.items())
-            if pause in self._resumed and pause not in waiting and pause not in self._approvals.values()
+            if pause in self._resumed and pause not in waiting and pause not in self._approved
         ]
 
 

@@ -3,7 +3,7 @@
 These are not `ag_ui.core`'s types, which are slow to import and refuse the nulls that real clients send.
 """
 
-from itertools import count
+from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
@@ -16,6 +16,11 @@ from agentfn_serve.web.attachments import attachment, link
 
 _INSTRUCTING = ("system", "developer")
 _FOR_DISPLAY = ("reasoning", "activity")
+_LONGEST_ID = 256
+_STOPPED = (
+    "The outcome of this call is unknown: its run was stopped before it gave a result. "
+    "It may or may not have taken effect."
+)
 
 
 class _Wire(Struct, frozen=True, rename="camel", gc=False):
@@ -80,8 +85,20 @@ class RunInput(_Wire, frozen=True):
     resume: list[Answer] | None = None
 
     def transcript(self) -> list[Message]:
-        messages = map(_message, self.messages or (), count())
-        return [message for message in messages if message and message.contents]
+        messages = []
+        for index, entry in enumerate(self.messages or ()):
+            if (message := _message(entry, index)) and message.contents:
+                message.message_id = entry.id if entry.id and len(entry.id) <= _LONGEST_ID else None
+                messages.append(message)
+        return _with_unknown_outcomes(messages, {tool.name for tool in self.tools or ()})
+
+    def own_messages(self) -> list[dict[str, Any]]:
+        """The system and developer messages. They are not stored, and a snapshot must not take them from the client."""
+        return [
+            {"id": entry.id, "role": role, "content": entry.content}
+            for entry in self.messages or ()
+            if (role := entry.role.strip().lower()) in _INSTRUCTING and entry.id and isinstance(entry.content, str)
+        ]
 
     def arguments(self) -> TurnArguments:
         return {
@@ -112,9 +129,16 @@ class RunInput(_Wire, frozen=True):
         return "\n".join(["What the application shows now:", *lines]) if lines else ""
 
 
+_CAMEL_CASE = {
+    field.name: field.encode_name
+    for kind in (RunInput, Entry, Part, Source, Answer)
+    for field in msgspec.structs.fields(kind)
+}
+
+
 def read_input(body: Any) -> RunInput:
     try:
-        input = msgspec.convert(body, RunInput)
+        input = msgspec.convert(_in_camel_case(body), RunInput)
     except msgspec.ValidationError as error:
         raise Invalid(f"The body is not an AG-UI run's input: {str(error)[:300]}.") from None
     limits.check_id(input.thread_id, "threadId")
@@ -122,6 +146,36 @@ def read_input(body: Any) -> RunInput:
     if len(input.messages or ()) > limits.INPUT_MESSAGES:
         raise Invalid(f"`messages` is past the limit of {limits.INPUT_MESSAGES:,} messages.")
     return input
+
+
+def _in_camel_case(value: Any) -> Any:
+    """AG-UI's Python types also take their own field names, such as `thread_id`. The caller's data stays as it is."""
+    if isinstance(value, list):
+        return [_in_camel_case(each) if isinstance(each, dict) else each for each in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {}
+    for name, field in value.items():
+        camel = _CAMEL_CASE.get(name, name)
+        if camel == name or value.get(camel) is None:
+            nested = camel in ("messages", "resume", "source") or (camel == "content" and isinstance(field, list))
+            if field is not None or camel not in fields:
+                fields[camel] = _in_camel_case(field) if nested else field
+    return fields
+
+
+def _with_unknown_outcomes(messages: list[Message], frontend_tools: Collection[str]) -> list[Message]:
+    """A server's call with no result was cut off by Stop, and may have run. The core would say that it was declined."""
+    answered, completed, spoke = set[str | None](), [], False
+    for message in reversed(messages):
+        spoke = spoke or message.role == "user"
+        answered.update(content.call_id for content in message.contents if content.type == "function_result")
+        for call in message.contents if spoke and message.role == "assistant" else ():
+            waiting = call.call_id and call.call_id not in answered
+            if waiting and call.name not in frontend_tools and not paused_turn(call.call_id or ""):
+                completed.append(Message("tool", [Content.from_function_result(call.call_id or "", result=_STOPPED)]))
+        completed.append(message)
+    return completed[::-1]
 
 
 def _message(entry: Entry, index: int) -> Message | None:
@@ -132,8 +186,7 @@ def _message(entry: Entry, index: int) -> Message | None:
         contents = _contents(entry, index)
         if entry.tool_calls:
             contents += map(_call, entry.tool_calls)
-        # By the id that it was sent with, the core knows a reply that has been edited.
-        return Message("assistant", contents, message_id=entry.id if entry.id and entry.id[:4] == "msg_" else None)
+        return Message("assistant", contents)
     if role == "tool":
         return _result(entry, index)
     if role in _INSTRUCTING or role in _FOR_DISPLAY:

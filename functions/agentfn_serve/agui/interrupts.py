@@ -9,7 +9,21 @@ from typing import Any
 from agent_framework import Message
 from msgspec.structs import replace
 
-from agentfn import Conflict, Event, Invalid, NotFound, Pause, Space, Started, Text, Turn, item_id, limits, paused_turn
+from agentfn import (
+    AgentfnError,
+    Conflict,
+    Event,
+    Invalid,
+    NotFound,
+    Pause,
+    Space,
+    Started,
+    Text,
+    Turn,
+    item_id,
+    limits,
+    paused_turn,
+)
 from agentfn_serve.agui.inputs import Answer, RunInput
 
 _APPROVAL_SCHEMA = {
@@ -51,7 +65,7 @@ async def read_resume(space: Space, target: str, input: RunInput, messages: Sequ
     cancelled = {entry.interrupt_id for entry in entries} - answers.keys()
     if not cancelled:  # Only a cancel needs to know what was asked, which costs a read.
         return Resume(answers)
-    turns = await _history(space, target, input.thread_id)
+    turns = await history(space, target, input.thread_id)
     approvals = {pause.id for turn in turns for pause in turn.pauses if pause.kind == "approval"}
     approved = {pause for turn in turns for pause, answer in turn.answers.items() if answer is True}
     declinable = cancelled & approvals - approved
@@ -89,7 +103,28 @@ def _ends_alike(stored: Sequence[Message], sent: Sequence[Message]) -> bool:
     return bool(stored) and stored[-1].text == sent[-1].text
 
 
-async def _history(space: Space, target: str, thread: str) -> list[Turn]:
+async def settled_elsewhere(space: Space, target: str, input: RunInput, error: AgentfnError) -> list[str]:
+    """After a run was refused: the interrupts that it answers, and that the thread no longer waits for."""
+    if error.code not in ("already_answered", "unknown_pause"):
+        return []
+    turns = await history(space, target, input.thread_id)
+    answered = [entry.interrupt_id for entry in input.resume or () if entry.status == "resolved"]
+    earlier = {pause.id for turn in turns for pause in turn.pauses}
+    settled = earlier - {pause.id for turn in turns[-1:] for pause in turn.pauses}
+    # A thread shows no sign of an answer whose turn failed.
+    return [each for each in answered if each in settled] or (answered if error.code == "already_answered" else [])
+
+
+def without_answers(input: RunInput, interrupts: Sequence[str]) -> RunInput:
+    """The same run, with these interrupts cancelled."""
+    entries = [
+        Answer(each.interrupt_id, "cancelled") if each.interrupt_id in interrupts else each
+        for each in input.resume or ()
+    ]
+    return replace(input, resume=entries)
+
+
+async def history(space: Space, target: str, thread: str) -> list[Turn]:
     try:
         return await space.history(thread, target)
     except NotFound:

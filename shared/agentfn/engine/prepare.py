@@ -50,8 +50,8 @@ async def prepare(attempt: Attempt, patience: float, cleanup: AsyncExitStack) ->
     if lease:
         parent = await lease.wait(patience)
         if request.match_transcript:
-            parent, new, request = await _match_transcript(lease.thread, parent, request)
-            hashes = transcript_match.marks_of(new)
+            parent, match = await _match_transcript(lease.thread, parent, request)
+            new, hashes, request = match.new, match.hashes, replace(request, answers=match.answers)
         if not request.start_over:
             past = await _load_past(lease.thread, parent, attempt.target, new)
     messages, answers = ([], {}) if request.start_over else _split(request, past, new)
@@ -69,17 +69,13 @@ async def prepare(attempt: Attempt, patience: float, cleanup: AsyncExitStack) ->
     return Prepared(turn, await attempt.target.prepare(turn, cleanup), hashes)
 
 
-async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, list[Message], TurnRequest]:
-    """The last turn that the caller's transcript still has, what is new in it, and the request without old answers."""
+async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, transcript_match.Match]:
+    """The position of the last turn that the caller's transcript leaves standing, and what is new in the request."""
     chain = await ancestors(thread, tip)
     match = transcript_match.read(chain, request.input, request.answers)
     if first := match.repeats:
         raise Repeat(TurnRef(thread.id, first.position, first.nonce), thread.live(thread.head))
-    return (
-        chain[match.standing - 1].position if match.standing else 0,
-        match.new,
-        replace(request, answers=match.answers),
-    )
+    return chain[match.standing - 1].position if match.standing else 0, match
 
 
 async def _load_past(thread: Thread, position: int, target: Target, new: list[Message]) -> Past:

@@ -1,27 +1,25 @@
-"""For clients that send their whole transcript each time: which turns it still matches, and what in it is new.
+"""For clients that send their whole transcript each time: which turns it still holds, and what in it is new.
 
-A turn keeps a hash of each message that it took from a transcript. The turn's own output comes back in the client's
-form and is passed over, unless a message has the `item_id` of a text part and another text.
+Only an edit takes a turn out of history, and only ids can show an edit, since people say the same thing twice. Words
+serve to skip what is already stored. The exception is a turn that was stored with no ids, if its words fit no other.
 """
 
 import contextlib
 import itertools
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 from agent_framework import Message
 
-from agentfn.identity import digest
-from agentfn.messages import as_json, decode_messages
+from agentfn.engine.transcript_ids import Stored, mark_of, owners_by_id, stored_turns, to_keep
+from agentfn.ids import locate_item
+from agentfn.messages import as_json
 from agentfn.targets.answers import read_approval
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.records import TurnRow
-from agentfn.turn import Part, Text
-
-_NONCE_LENGTH = 12
-_parts = msgspec.json.Decoder(list[Part]).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,26 +30,28 @@ class Match:
     """How many turns of the chain stand."""
     new: list[Message]
     answers: Mapping[str, Any]
+    follows: int
+    """The position of the last of them that the transcript is known to hold, or 0."""
     repeats: TurnRow | None = None
     """The turn that took its answers before. That is its result, and nothing is to run."""
 
-
-def marks_of(messages: Sequence[Message]) -> tuple[str, ...]:
-    """What a turn keeps, to know these messages again."""
-    return tuple(filter(None, map(_mark, messages)))
+    @property
+    def hashes(self) -> tuple[str, ...]:
+        """What the new turn keeps, to know its messages again."""
+        return to_keep(self.new, self.follows)
 
 
 def read(chain: Sequence[TurnRow], transcript: Sequence[Message], answers: Mapping[str, Any]) -> Match:
     """An edited or regenerated turn falls, with all after it. Answers that are sent again make none fall."""
-    standing, new = _match(chain, transcript, answers)
+    match = _match(chain, transcript, answers)
     if answers:
-        return _without_repeats(chain, Match(standing, new, answers))
+        return _without_repeats(chain, match)
     number = None if transcript[-1].role == "user" else _reply_removed(chain, transcript)
-    if number and (not new or number == standing):  # The ledger gives an approved tool's first result again.
-        sent = {content.call_id for message in new for content in message.contents}
+    if number and (not match.new or number == match.standing):  # The ledger gives an approved tool's result again.
+        sent = {content.call_id for message in match.new for content in message.contents}
         given = {pause: answer for pause, answer in _answers_of(chain[number]).items() if pause not in sent}
-        return Match(*_match(chain[:number], transcript, given), given)
-    return Match(standing, new, answers)
+        return _match(chain[:number], transcript, given)
+    return match
 
 
 def _without_repeats(chain: Sequence[TurnRow], match: Match) -> Match:
@@ -63,7 +63,7 @@ def _without_repeats(chain: Sequence[TurnRow], match: Match) -> Match:
                     raise already_answered()
                 last = number
     goes_on = fresh or (match.new and last < match.standing)
-    return Match(match.standing, match.new, fresh, None if goes_on else chain[last])
+    return replace(match, answers=fresh, repeats=None if goes_on else chain[last])
 
 
 def _same_answer(asker: TurnRow, pause_id: str, answer: Any, first: Any) -> bool:
@@ -87,93 +87,163 @@ def _reply_removed(chain: Sequence[TurnRow], transcript: Sequence[Message]) -> i
     return None
 
 
-def _match(
-    chain: Sequence[TurnRow], transcript: Sequence[Message], answers: Collection[str]
-) -> tuple[int, list[Message]]:
-    """How many turns of the chain stand, and the messages that follow them.
-
-    A turn that came by another protocol stands even if the client never saw it, unless one before it falls.
-    """
-    if not any(message.role == "user" for message in transcript):
-        return len(chain), _without_last_words(transcript)  # No transcript, then: just answers.
-
-    edited = _edited_replies(chain, transcript)
-    standing, taken = _walk(chain, transcript, edited, answering=bool(answers))
+def _match(chain: Sequence[TurnRow], transcript: Sequence[Message], answers: Mapping[str, Any]) -> Match:
+    comparison = _Comparison(stored_turns(chain), transcript, answers)
+    pending = {asked.pause.id for row in chain[-1:] for asked in row.asked}
+    # Whoever answers the thread's last turn has seen it, and so has not edited it away.
+    standing = len(chain) if pending & answers.keys() else comparison.first_edited()
+    taken = comparison.end_of_stored(standing)
     pending = {asked.pause.id for asked in chain[standing - 1].asked}.difference(answers) if standing else set()
-    while 0 < taken < len(transcript) and taken not in edited and _from_server(transcript[taken], pending):
+    while 0 < taken < len(transcript) and _from_server(transcript[taken], pending):
+        if transcript[taken].role == "assistant" and comparison.is_rewritten(taken):
+            break
         taken += 1
-    return standing, _without_last_words(transcript[taken:])
+    held = max((number for number in comparison.owners.values() if number < standing), default=None)
+    follows = 0 if held is None else chain[held].position
+    return Match(standing, _without_last_words(transcript[taken:]), answers, follows)
 
 
-def _walk(
-    chain: Sequence[TurnRow], transcript: Sequence[Message], edited: dict[int, int], *, answering: bool
-) -> tuple[int, int]:
-    """The number of turns that stand, and the index of what follows the last message that they took."""
-    changed, own, taken = set(edited.values()), 0, 0
-    for number, row in enumerate(chain):
-        if row.resent is None:
-            taken = _past_foreign(row, transcript, taken)
-            continue
-        end = _find(row.resent, transcript, taken)
-        if end is None and own != taken:  # The client only said the same as another protocol's turn.
-            end = _find(row.resent, transcript, taken := own)
-        if end is None or row.position in changed or (not answering and _asks_again(row, transcript, end)):
-            return number, taken
-        own = taken = end
-    return len(chain), taken
+class _Comparison:
+    """A transcript beside the turns of its thread. Turns are numbered from 0, and messages have indexes."""
+
+    def __init__(self, turns: list[Stored], transcript: Sequence[Message], answers: Collection[str]) -> None:
+        self._turns, self._transcript, self._answering = turns, transcript, bool(answers)
+        replies = (index for index in reversed(range(len(transcript))) if transcript[index].role == "assistant")
+        self._past = len(transcript) if answers else next(replies, -1) + 1
+        """The messages before this index have been answered, so they may be stored under other ids."""
+        self.owners = {
+            index: number
+            for index, number in owners_by_id(turns, transcript).items()
+            # A turn that did not come in a transcript cannot be asked again. Its message is simply said once more.
+            if index < self._past or turns[number].from_transcript or transcript[index].role != "user"
+        }
+        self._by_id = set(self.owners)
+        self.owners |= self._owners_with_no_ids()
+        self._indexes: dict[int, list[int]] = {}
+        for index, number in sorted(self.owners.items()):
+            self._indexes.setdefault(number, []).append(index)
+
+    def first_edited(self) -> int:
+        """The number of the first turn that the client changed, left out or asks for again, or else of the next."""
+        if not any(message.role == "user" for message in self._transcript):
+            return len(self._turns)  # No transcript, then: just answers.
+        ends = {self._turns[number].row.position: indexes[-1] for number, indexes in self._indexes.items()}
+        unknown = {
+            mark_of(message): index
+            for index, message in enumerate(self._transcript[: self._past])
+            if index not in self.owners and message.role != "assistant"
+        }
+        seen_by_client, previous = self._seen_by_client(), -1
+        for number, turn in enumerate(self._turns):
+            if number in self._indexes:
+                if turn.from_transcript and (self._changed(number, previous) or self._asks_again(number)):
+                    return number
+                previous = number
+            elif turn.marks and turn.follows in ends and seen_by_client[number]:
+                first = next((mark for mark in turn.marks if mark[0] != "a"), "")
+                if unknown.get(first, -1) < ends[turn.follows]:  # Nor is it there under another id.
+                    return number
+        return len(self._turns)
+
+    def end_of_stored(self, standing: int) -> int:
+        """The index after the last message that these first turns have."""
+        start, after = self._last_known(standing)
+        unknown = self._unknown_from(start)
+        found = _in_order(unknown, self._said(after, standing)) if unknown else {}
+        return max(found, default=start - 1) + 1
+
+    def is_rewritten(self, index: int) -> bool:
+        return index in self._by_id and self._turns[self.owners[index]].was_changed(self._transcript[index])
+
+    def _seen_by_client(self) -> list[bool]:
+        """For each turn, false if this client has since sent a transcript that did not have it either."""
+        seen, oldest = [], float("inf")
+        for number, turn in reversed(list(enumerate(self._turns))):
+            seen.append(turn.row.position <= oldest)
+            if number in self._indexes and turn.from_transcript:
+                oldest = min(oldest, turn.follows)
+        return seen[::-1]
+
+    def _changed(self, number: int, previous: int) -> bool:
+        """Whether a message of this turn has other words, is gone, or has another in front of it."""
+        turn, indexes, transcript = self._turns[number], self._indexes[number], self._transcript
+        if any(map(self.is_rewritten, indexes)):
+            return True
+        if len(turn.said) > 1 and (later := turn.said_after(transcript[indexes[0]])):
+            kept = self._user_marks(range(indexes[0] + 1, max(self._past, indexes[-1] + 1)), owner=number)
+            if len(_in_order(enumerate(later), kept)) < len(later):
+                return True
+        if turn.follows != (self._turns[previous].row.position if previous >= 0 else 0):
+            return False
+        start = self._indexes[previous][-1] + 1 if previous >= 0 else 0
+        unknown = list(self._user_marks(range(start, indexes[-1]), owner=None))
+        if not (unknown and turn.said):
+            return False
+        return len(_in_order(unknown, self._said(previous + 1, number + 1))) < len(unknown)
+
+    def _user_marks(self, indexes: range, owner: int | None) -> Iterator[tuple[int, str]]:
+        """The index and mark of each user message here that belongs to this turn, or to none."""
+        for index in indexes:
+            if self._transcript[index].role == "user" and self.owners.get(index, owner) == owner:
+                yield index, mark_of(self._transcript[index])
+
+    def _asks_again(self, number: int) -> bool:
+        """Whether the transcript stops before the turn's reply: at its input, or at the result of its own tool."""
+        turn, end, last = self._turns[number], self._indexes[number][-1] + 1, self._transcript[-1]
+        if self._answering or last.role == "assistant" or any(each.role == "user" for each in self._transcript[end:]):
+            return False
+        if end == len(self._transcript) and (last.role == "user" or mark_of(last) in turn.marks):
+            return True
+        return last.role == "tool" and not turn.row.asked and number == max(self._indexes)
+
+    def _owners_with_no_ids(self) -> dict[int, int]:
+        """The messages that can only be those of turns that were stored with no ids."""
+        start, after = self._last_known(len(self._turns))
+        if not (unknown := self._unknown_from(start)):
+            return {}
+        said = self._said(after, len(self._turns))
+        earliest = _in_order(unknown, said)
+        latest = _in_order(unknown[: len(earliest)][::-1], said[::-1])
+        sure = Counter(number for index, number in earliest.items() if latest[index] == number)
+        whole = {number for number, count in sure.items() if count == len(self._turns[number].said)}
+        return {index: number for index, number in earliest.items() if number in whole and self._turns[number].no_ids}
+
+    def _last_known(self, standing: int) -> tuple[int, int]:
+        """The index after the last message that is known to be in these turns, and the turn that can come next."""
+        known = {index: number for index, number in self.owners.items() if number < standing}
+        return max(known, default=-1) + 1, max(known.values(), default=-1) + 1
+
+    def _unknown_from(self, start: int) -> list[tuple[int, str]]:
+        """The index and mark of the answered user messages from here on, as far as no id says where they belong."""
+        found: list[tuple[int, str]] = []
+        for index in range(start, self._past):
+            message = self._transcript[index]
+            if message.role == "user":
+                if index in self.owners:
+                    break
+                found.append((index, mark_of(message)))
+            elif found and locate_item(message.message_id or ""):
+                # The reply of a turn that failed or falls. Unless it only went on from a pause, the message is its own.
+                return found if index in self.owners and not self._turns[self.owners[index]].said else found[:-1]
+        return found
+
+    def _said(self, start: int, end: int) -> list[tuple[int, str]]:
+        """The number and mark of each user message of these turns."""
+        return [(number, mark) for number in range(start, end) for mark in self._turns[number].said]
 
 
-def _past_foreign(row: TurnRow, transcript: Sequence[Message], index: int) -> int:
-    said = marks_of([message for message in decode_messages(row.input) if message.role == "user"])
-    end = _find(said, transcript, index)
-    return end if end is not None and end < len(transcript) and transcript[end].role == "assistant" else index
-
-
-def _find(wanted: Sequence[str], transcript: Sequence[Message], index: int) -> int | None:
-    """Where the wanted messages end, if they come next once the server's own are passed over."""
-    for mark in wanted:
-        while True:
-            if index == len(transcript):
-                return None
-            message, index = transcript[index], index + 1
-            if message.role[:1] == mark[0] and _mark(message) == mark:
-                break
-            if message.role not in ("assistant", "tool"):
-                return None
-    return index
-
-
-def _asks_again(row: TurnRow, transcript: Sequence[Message], end: int) -> bool:
-    """Whether the transcript stops before the turn's reply: at its input, or at the result of a tool that it ran."""
-    if end == len(transcript):
-        return True
-    if transcript[-1].role != "tool" or row.asked:
-        return False
-    return all(transcript[index].role != "user" for index in range(end, len(transcript)))
+def _in_order(messages: Iterable[tuple[int, str]], said: Iterable[tuple[int, str]]) -> dict[int, int]:
+    """The first turn that has each message, after the turn of the message before. It ends at one that none has."""
+    rest, found = iter(said), {}
+    for index, mark in messages:
+        if (number := next((number for number, each in rest if each == mark), None)) is None:
+            break
+        found[index] = number
+    return found
 
 
 def _answers_of(row: TurnRow) -> dict[str, Any]:
     return msgspec.json.decode(row.answers, type=dict[str, Any])
-
-
-def _edited_replies(chain: Sequence[TurnRow], transcript: Sequence[Message]) -> dict[int, int]:
-    """The index of each reply that the client has rewritten, and the position of its turn."""
-    rows, edited = {row.nonce: row for row in chain if row.resent is not None}, {}
-    for index, message in enumerate(transcript):
-        if message.message_id and message.role == "assistant":
-            turn, _, part = message.message_id.rpartition("_")
-            # A turn's id ends in its nonce. Parsing each id would double the cost of this loop.
-            if (row := rows.get(turn[-_NONCE_LENGTH:])) and _rewrites(_text(message), row, part):
-                edited[index] = row.position
-    return edited
-
-
-def _rewrites(text: str, row: TurnRow, number: str) -> bool:
-    for part in _parts(row.output):
-        if isinstance(part, Text) and str(part.part) == number:
-            # A client that lost its stream holds just the start of a reply.
-            return text != part.text and not part.text.strip().startswith(text.strip())
-    return False
 
 
 def _from_server(message: Message, pending: Collection[str]) -> bool:
@@ -188,15 +258,3 @@ def _without_last_words(messages: Sequence[Message]) -> list[Message]:
     while kept and kept[-1].role == "assistant":
         kept.pop()
     return kept
-
-
-def _text(message: Message) -> str:
-    return "".join([content.text for content in message.contents if content.text])
-
-
-def _mark(message: Message) -> str:
-    """It starts with the role's initial, so that a search need not hash the messages of other roles."""
-    if message.role == "assistant":  # Clients regroup calls, so only its text counts.
-        return f"a{digest(text)[:16]}" if (text := _text(message)) else ""
-    parts = [each.text or each.uri or each.file_id or f"{each.call_id}:{each.result}" for each in message.contents]
-    return message.role[:1] + digest(*parts)[:16]

@@ -41,13 +41,30 @@ def asked_by(turn: TurnInput, agent: Any, response: AgentResponse[Any]) -> list[
         if request.type == "text":  # A remote agent's question, which the next message answers.
             continue
         ours = all_ours or request.type == "function_approval_request"
-        pause = call_pause(pause_id(turn.ref, len(asked)) if ours else request.call_id or "", request)
+        taken = [each.pause.id for each in asked.values()]
+        asked_id = pause_id(turn.ref, len(asked)) if ours else unused_call_id(turn, request.call_id or "", taken)
+        pause = call_pause(asked_id, request)
         if pause is None:
             raise TurnFailed(f"The agent asked for a `{request.type}`, which agentfn cannot ask a caller for.")
         source = encode_messages([Message("assistant", [request])]).decode()
         fitted = fits(request.function_call, _chat_agents(agent)) if request.function_call else None
         asked.setdefault(request.id or request.call_id, Asked(pause=pause, origin=origin, source=source, fits=fitted))
     return list(asked.values())
+
+
+def unused_call_id(turn: TurnInput, call_id: str, taken: Collection[str] = ()) -> str:
+    """The id that a caller is given for a call of its own tool. Clients file calls by id, and some models reuse one."""
+    quoted = b'"call_id":' + msgspec.json.encode(call_id)
+    sent = (
+        content.call_id for message in turn.request.transcript or turn.request.input for content in message.contents
+    )
+    if (
+        call_id in taken
+        or call_id in sent
+        or any(quoted in row.reply or quoted in row.input for row in turn.past.turns)
+    ):
+        return f"{call_id[-24:]}_{turn.ref.nonce}" + (f"_{len(taken)}" if call_id in taken else "")  # Within 40.
+    return call_id
 
 
 @dataclass(slots=True)

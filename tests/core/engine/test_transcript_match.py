@@ -3,16 +3,18 @@
 import random
 
 import pytest
-from agent_framework import Agent, Content, Message, tool
+from agent_framework import Agent, Content, Message, WorkflowBuilder, WorkflowContext, executor, tool
 
 from agentfn import ClientTool, Conflict, Invalid, item_id
+from agentfn.engine import transcript_match
+from agentfn.engine.transcript_ids import mark_of
 from tests.support.hosts import ALICE
 
 LOCATE = {"tools": [ClientTool("locate")]}
 
 
-def u(text):
-    return Message("user", [text])
+def u(text, id=None):
+    return Message("user", [text], message_id=id)
 
 
 def a(turn, text=None):
@@ -41,6 +43,12 @@ def refund() -> str:
     return "refunded"
 
 
+@executor(id="twice")
+async def twice(text: str, ctx: WorkflowContext[None, str]) -> None:
+    await ctx.yield_output(text)
+    await ctx.yield_output(text)
+
+
 @pytest.fixture
 async def host(instances):
     return await instances.start(Agent(client=instances.client(), tools=[track, refund]))
@@ -62,22 +70,87 @@ async def test_only_what_is_new_is_stored(send):
 
 
 async def test_a_transcript_from_elsewhere_is_stored_whole_and_once(send):
-    start = [Message("assistant", ["Welcome."]), u("one"), Message("assistant", ["Yes."]), u("two")]
+    start = [
+        Message("assistant", ["Welcome."]),
+        u("one", "1"),
+        Message("assistant", ["Yes."], message_id="2"),
+        u("two", "3"),
+    ]
     first = await send(start)
     assert stored(first) == ["Welcome.", "one", "Yes.", "two"]
     assert stored(await send([*start, a(first), u("three")])) == ["three"]
-    start[2] = Message("assistant", ["No."])
+    start[2] = Message("assistant", ["No."], message_id="2")
     assert stored(await send(start)) == ["Welcome.", "one", "No.", "two"]
 
 
 async def test_a_regenerated_or_edited_turn_gives_way_to_a_new_tip(send):
-    one = await send([u("one")])
-    await send([u("one"), a(one), u("two")])
-    for text in ("two", "deux"):
-        again = await send([u("one"), a(one), u(text)])
+    one = await send([u("one", "1")])
+    await send([u("one", "1"), a(one), u("two", "2")])
+    for text, id in [("two", "2"), ("zwei", "2"), ("zwei", "new"), ("deux", None)]:
+        again = await send([u("one", "1"), a(one), u(text, id)])
         assert (again.parent_id, stored(again)) == (one.id, [text])
     assert (await send("next")).text == "heard: one | deux | next"
-    assert (await send([u("un")])).parent_id is None
+    assert (await send([u("un", "1")])).parent_id is None
+
+
+@pytest.mark.parametrize("ids", [True, False])
+async def test_a_transcript_that_matches_nothing_is_added_to_the_thread(send, ids):
+    for number, text in enumerate(["yes", "yes", "no"]):
+        last = await send([u(text, str(number) if ids else None)])
+    assert last.text == "heard: yes | yes | no"
+
+
+async def test_words_skip_what_is_stored_and_never_drop_a_turn(send):
+    one = await send([u("one", "1")])
+    await send([u("one", "1"), a(one), u("two", "2")])
+    renamed = [u("one", "a"), Message("assistant", [one.text], message_id="b"), u("three", "c")]
+    assert (await send(renamed)).text == "heard: one | two | three"
+
+
+async def test_a_tab_does_not_drop_the_turns_of_another_that_never_had_its_transcript(send):
+    one = await send([u("one", "1")])
+    other = await send([u("other", "a")])
+    await send([u("other", "a"), a(other), u("more", "b")])
+    assert (await send([u("one", "1"), a(one), u("two", "2")])).text == "heard: one | other | more | two"
+
+
+async def test_a_client_may_leave_out_the_oldest_turns_or_delete_one_in_the_middle(send):
+    transcript = []
+    for text in ("one", "two", "three"):
+        transcript.append(u(text, text))
+        transcript.append(a(await send(transcript)))
+    four = await send([*transcript[4:], u("four", "4")])
+    assert four.text == "heard: one | two | three | four"
+    assert (await send([*transcript[:2], *transcript[4:], u("five", "5")])).text == "heard: one | three | five"
+
+
+async def test_a_deleted_turn_does_not_come_back_with_the_transcript(send, host):
+    one = await send([u("secret", "1")])
+    two = await send([u("secret", "1"), a(one), u("two", "2")])
+    await host.space(ALICE).delete_turn(one.id)
+    assert (await send([u("secret", "1"), a(one), u("two", "2"), a(two), u("three", "3")])).text == "heard: two | three"
+
+
+async def test_a_reply_whose_parts_the_client_joined_is_no_edit(instances):
+    host = await instances.workflow(lambda: WorkflowBuilder(start_executor=twice).build())
+    arguments = {"caller": ALICE, "thread": "t", "match_transcript": True}
+    one = await host.run("w", [u("one", "1")], **arguments)
+    joined = Message("assistant", ["one one"], message_id=item_id("msg", one.id, 1))
+    assert (await host.run("w", [u("one", "1"), joined, u("two", "2")], **arguments)).parent_id == one.id
+
+
+@pytest.mark.parametrize("reply_ids", [True, False])
+async def test_turns_that_have_only_hashes_still_match(send, monkeypatch, reply_ids):
+    def reply(turn):
+        return a(turn) if reply_ids else Message("assistant", [turn.text], message_id=f"own {turn.text}")
+
+    with monkeypatch.context() as patch:  # As format 1 has them.
+        patch.setattr(transcript_match, "to_keep", lambda messages, _: tuple(map(mark_of, messages)))
+        one = await send([u("one", "1")])
+        two = await send([u("one", "1"), reply(one), u("two", "2")])
+    start = [u("one", "1"), reply(one)]
+    assert (await send([*start, u("two", "2"), reply(two), u("three", "3")])).text == "heard: one | two | three"
+    assert (await send([*start, u("deux", "2")])).text == "heard: one | deux"
 
 
 async def test_an_edited_reply_replaces_its_turn(send, model):
@@ -142,7 +215,7 @@ async def test_an_answer_needs_no_transcript_and_its_repeat_drops_no_turn(send):
     asked = await send([u("/call refund")])
     first = await send([], answers={asked.pauses[0].id: True})
     assert (first.parent_id, first.text) == (asked.id, "results: refunded")
-    for transcript in ([], [u("/call refund")], [u("another start")]):
+    for transcript in ([], [u("/call refund")], [u("/call refund", "another id")]):
         later = await send("later")
         assert (await send(transcript, answers={asked.pauses[0].id: "yes"})).id == first.id
         assert (await send("after")).parent_id == later.id
@@ -157,13 +230,13 @@ async def test_an_edited_reply_to_an_approval_keeps_the_tools_result(send, model
 
 async def test_after_any_edits_the_model_sees_the_clients_transcript(send, model):
     chance, transcript = random.Random(4), []
-    for _ in range(60):
-        if transcript and chance.random() < 0.2:
-            del transcript[chance.randrange(0, len(transcript), 2) :]
+    for number in range(60):
+        if len(transcript) > 2 and chance.random() < 0.2:
+            del transcript[chance.randrange(2, len(transcript), 2) :]
         if transcript and chance.random() < 0.2:
             changed = transcript[chance.randrange(len(transcript))]
             changed.contents = [Content.from_text(chance.choice("xy"))]
-        transcript.append(u(chance.choice("xy")))
+        transcript.append(u(chance.choice("xy"), str(number)))
         turn = await send(transcript)
         assert model.requests[-1].messages == [(message.role, message.text) for message in transcript]
         transcript.append(a(turn))

@@ -1,12 +1,13 @@
 """The sample targets, and a few that use the rest of AG-UI."""
 
+import asyncio
 from pathlib import Path
 from typing import Never
 
-from agent_framework import Agent, Content, Message, WorkflowBuilder, WorkflowContext, executor, tool
+from agent_framework import Agent, Content, Message, WorkflowBuilder, WorkflowContext, chat_middleware, executor, tool
 from pydantic import BaseModel
 
-from agent_app import host
+from agent_app import host, track
 from agentfn import current_turn, model_client
 
 
@@ -23,6 +24,27 @@ def pay(receipt: str) -> str:
     with Path(receipt).open("a") as file:
         print("paid", file=file)
     return "paid"
+
+
+@tool
+async def wait() -> str:
+    """Take longer than any user waits."""
+    await asyncio.sleep(60)
+    return "done"
+
+
+@chat_middleware
+async def one_call_id(context, call_next):
+    """Some models give the first call of every reply the same id."""
+
+    def rename(update):
+        for content in update.contents:
+            if content.type == "function_call":
+                content.call_id = "call_0"
+        return update
+
+    await call_next()
+    context.result = context.result.with_transform_hook(rename)
 
 
 def thinker():
@@ -52,7 +74,8 @@ def counter():
     return builder.add_edge(split, count).build()
 
 
-host.add_agent("shop", lambda: Agent(client=model_client(), tools=[add_item, pay]))
+host.add_agent("shop", lambda: Agent(client=model_client(), tools=[add_item, pay, wait]))
+host.add_agent("repeater", lambda: Agent(client=model_client(), tools=[track], middleware=[one_call_id]))
 host.add_agent("thinker", thinker)
 host.add_agent("forgetful", lambda: Agent(client=model_client()), store=False)
 host.add_agent("elsewhere", lambda: Agent(client=model_client()), protocols=["responses"])

@@ -29,7 +29,10 @@ async function run({ name, url, headers, threadId, messages, state, parameters }
   agent.setState(state);
   [wire, warnings] = ["", []];
   const outcome = {};
-  const subscriber = { onTextMessageContentEvent: ({ event }) => report({ delta: event.delta }) };
+  const subscriber = {
+    onTextMessageContentEvent: ({ event }) => report({ delta: event.delta }),
+    onToolCallEndEvent: () => report({ called: true }),
+  };
   try {
     await agent.runAgent(parameters, subscriber);
   } catch (error) {

@@ -101,13 +101,15 @@ class Chat:
         answer = {"status": "cancelled"} if payload is None else {"status": "resolved", "payload": payload}
         return self.run(resume=[{"interruptId": interrupt["id"], **answer}], **parameters)
 
-    def run(self, on_text=None, **parameters):
-        """`on_text` is called for each piece of text, as it arrives."""
+    def run(self, on_text=None, on_call=None, **parameters):
+        """`on_text` is called for each piece of text, as it arrives, and `on_call` for each whole tool call."""
         agent = {"name": self._name, "url": self.url, "headers": self._headers, "threadId": self.thread}
         self._bridge.send({**agent, "messages": self.messages, "state": self.state, "parameters": parameters})
-        while "delta" in (report := self._bridge.receive()):
-            if on_text:
+        while "wire" not in (report := self._bridge.receive()):
+            if on_text and "delta" in report:
                 on_text(report["delta"])
+            if on_call and "called" in report:
+                on_call()
         self.messages, self.state = report["messages"], report["state"]
         if "status" in report:
             return Run([], report["status"], checked(report["refusal"]))

@@ -29,3 +29,10 @@ def chat(agui_server, agui_bridge, model):
 def http(agui_server):
     with httpx2.Client(base_url=agui_server.url, headers=AUTH_HEADERS, timeout=60) as client:
         yield client
+
+
+@pytest.fixture
+def receipt(tmp_path):
+    """The file to which the shop's `pay` adds a line."""
+    (path := tmp_path / "receipt").touch()
+    return path

@@ -138,3 +138,19 @@ def test_no_json_body_gives_a_500_or_an_unfinished_stream(http, model):
     check()
     assert model.refusals == []
     assert sum(finished) >= 5
+
+
+def test_the_field_names_of_the_python_types_work_too(http, model):
+    source = {"type": "data", "value": "cG5n", "mime_type": "image/png"}
+    call = {"id": "c1", "type": "function", "function": {"name": "locate", "arguments": {"thread_id": 1}}}
+    messages = [
+        {"id": "1", "role": "user", "content": [{"type": "image", "source": source}]},
+        {"id": "2", "role": "assistant", "tool_calls": [call], "toolCalls": None},
+        {"id": "3", "role": "tool", "tool_call_id": "c1", "content": "Oslo"},
+        {"id": "4", "role": "user", "content": '/call refund {"order": "A1"}'},
+    ]
+    body = {"thread_id": str(uuid.uuid4()), "run_id": "r1", "messages": messages, "state": {"run_id": 7}}
+    (interrupt,) = read(http.post("/agui/support", json=body)).interrupts
+    assert all(each in str(model.requests[-1].body) for each in ("data:image/png", '"thread_id"', '"run_id"', "Oslo"))
+    resume = [{"interrupt_id": interrupt["id"], "status": "resolved", "payload": {"approved": True}}]
+    assert "refunded A1" in read(http.post("/agui/support", json=body | {"run_id": "r2", "resume": resume})).text

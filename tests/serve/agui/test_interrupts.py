@@ -8,12 +8,6 @@ from tests.serve.agui.test_runs import LOCATE
 YES, NO = {"approved": True}, {"approved": False}
 
 
-@pytest.fixture
-def receipt(tmp_path):
-    (path := tmp_path / "receipt").touch()
-    return path
-
-
 def pay(receipt):
     return f"/call pay {json.dumps({'receipt': str(receipt)})}"
 
@@ -49,7 +43,7 @@ def test_a_resume_that_is_sent_again_runs_the_tool_once(chat, model, receipt):
         talk.messages = messages
         assert talk.resume(interrupt, YES).text == "results: paid"
     assert (receipt.read_text(), model.requests[-1].texts("tool")) == ("paid\n", ["paid"])
-    assert talk.resume(interrupt, NO).last["code"] == "already_answered"
+    assert talk.resume(interrupt, NO).of("CUSTOM")[0]["name"] == "already_answered"
 
 
 def test_a_resume_that_failed_after_its_tool_can_be_sent_again(chat, receipt):
@@ -136,7 +130,7 @@ def test_a_cancelled_request_ends_the_workflow_for_good(chat):
     (interrupt,) = talk.say("tea").interrupts
     for _ in range(2):
         assert talk.resume(interrupt).last["outcome"] == {"type": "cancelled"}
-    assert talk.resume(interrupt, {"publish": True}).last["code"] == "already_answered"
+    assert talk.resume(interrupt, {"publish": True}).last["outcome"] == {"type": "cancelled"}
     assert talk.say("coffee").interrupts[0]["metadata"] == {"data": {"text": "heard: coffee"}}
 
 
@@ -180,7 +174,7 @@ def test_a_replay_completes_the_reply_that_the_page_has(chat, http, receipt, pay
     elsewhere(http, talk, "later")
     whole, talk.messages[-1]["content"] = copy.deepcopy(talk.messages), reply[:kept]
     talk.resume(interrupt, payload)
-    assert talk.messages == whole
+    assert talk.messages[: len(whole)] == whole
     assert talk.say("next").text.endswith("| later | next")
 
 
@@ -192,13 +186,12 @@ def test_a_cancel_from_a_client_that_keeps_only_its_own_messages_drops_no_turn(c
     assert (talk.resume(interrupt).text, len(model.requests)) == ("results: paid", 2)
 
 
-@pytest.mark.parametrize("payload", [YES, None])
+@pytest.mark.parametrize("payload", [YES, NO, None])
 @pytest.mark.parametrize("message", [None, "next"])
 def test_a_page_goes_on_from_an_approval_that_was_answered_elsewhere(chat, http, model, receipt, payload, message):
     talk = chat("shop")
     (interrupt,) = talk.say(pay(receipt)).interrupts
     elsewhere(http, talk, approve(interrupt))
-    assert '"cancelled"' in talk.resume(interrupt, NO).last["message"]
     if message:
         talk.add("user", message)
     assert talk.resume(interrupt, payload).text.endswith(message or "results: paid")
@@ -217,7 +210,7 @@ def test_a_page_answers_what_is_left_when_one_approval_was_answered_elsewhere(ch
     assert (receipt.read_text(), receipt.with_name("other").exists()) == ("paid\n", bool(payload))
 
 
-@pytest.mark.parametrize("payload", [{"publish": True}, None])
+@pytest.mark.parametrize("payload", [{"publish": True}, {"publish": False}, None])
 def test_a_page_goes_on_from_a_request_that_was_answered_elsewhere(chat, http, payload):
     talk = chat("review")
     (interrupt,) = talk.say("tea").interrupts
@@ -264,3 +257,56 @@ def test_regenerating_after_a_workflows_answer_gives_its_reply_again(chat):
     talk.resume(talk.say("tea").interrupts[0], {"publish": True})
     talk.messages.pop()
     assert talk.run().text == "Published: heard: tea"
+
+
+@pytest.mark.parametrize(("first", "second"), [(YES, NO), (NO, YES), (YES, YES)])
+def test_a_second_tab_is_shown_what_was_decided_and_all_that_followed(chat, model, receipt, first, second):
+    one = chat("shop")
+    one.add("system", "Be brief.")
+    (interrupt,) = one.say(pay(receipt)).interrupts
+    two = chat("shop", thread=one.thread)
+    two.messages = copy.deepcopy(one.messages[:1])
+    assert two.run().interrupts == [interrupt]
+    one.resume(interrupt, first)
+    one.say("later")
+    run = two.resume(interrupt, second)
+    assert [each["value"] for each in run.of("CUSTOM")] == [{"interruptIds": [interrupt["id"]]}] * (first != second)
+    assert (run.last["outcome"], two.messages) == ({"type": "success"}, one.messages)
+    assert two.say("next").text.endswith("| later | next")
+    assert receipt.read_text() == "paid\n" * first["approved"]
+
+
+def test_an_answer_to_an_interrupt_that_a_message_passed_over_does_not_trap_the_page(chat, http, receipt):
+    talk = chat("shop")
+    (interrupt,) = talk.say(pay(receipt)).interrupts
+    elsewhere(http, talk, "never mind")
+    assert talk.resume(interrupt, YES).last["type"] == "RUN_FINISHED"
+    assert (talk.say("next").text.endswith("| never mind | next"), receipt.read_text()) == (True, "")
+
+
+@pytest.mark.parametrize("status", ["resolved", "cancelled"])
+def test_the_reason_for_declining_reaches_the_model(chat, model, receipt, status):
+    talk = chat("shop")
+    (interrupt,) = talk.say(pay(receipt)).interrupts
+    payload = {"approved": False, "reason": "too dear"}
+    talk.run(resume=[{"interruptId": interrupt["id"], "status": status, "payload": payload}])
+    assert "too dear" in model.requests[-1].texts("tool")[0]
+
+
+def test_an_approval_whose_transcript_shows_other_arguments_is_refused_and_the_pause_stands(chat, receipt):
+    talk = chat("shop")
+    (interrupt,) = talk.say(pay(receipt)).interrupts
+    function = talk.messages[-1]["toolCalls"][0]["function"]
+    asked, function["arguments"] = function["arguments"], json.dumps({"receipt": str(receipt.with_name("other"))})
+    assert (talk.resume(interrupt, YES).last["code"], receipt.read_text()) == ("invalid_answer", "")
+    talk.messages[-1]["toolCalls"][0]["function"]["arguments"] = asked
+    assert talk.resume(interrupt, YES).text == "results: paid"
+
+
+def test_a_pause_from_another_protocol_is_resumed_with_its_message_stored_once(chat, http, model, receipt):
+    talk = chat("shop")
+    asked = elsewhere(http, talk, pay(receipt))["output"][-1]
+    talk.add("user", pay(receipt))
+    assert talk.resume(asked, YES).text == "results: paid"
+    talk.say("next")
+    assert model.requests[-1].texts("user") == [pay(receipt), "next"]

@@ -1,0 +1,129 @@
+"""Knowing a message again when a client resends it: by its id where it has one, and else by a hash of its words."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import dropwhile
+
+import msgspec
+from agent_framework import Message
+
+from agentfn.identity import digest
+from agentfn.messages import decode_messages
+from agentfn.threads.records import TurnRow
+from agentfn.turn import Part, Text
+
+_NONCE_LENGTH = 12
+_FOLLOWS = "@"
+_parts = msgspec.json.Decoder(list[Part]).decode
+
+
+def to_keep(messages: Sequence[Message], follows: int) -> tuple[str, ...]:
+    """A turn's `resent`: the position of the last turn that its transcript held, and the hashes of each new message."""
+    marks = [(mark_of(message), message.message_id) for message in messages]
+    return (f"{_FOLLOWS}{follows}", *(f"{mark}.{_hash(name)}" if name else mark for mark, name in marks if mark))
+
+
+def mark_of(message: Message) -> str:
+    """A hash of the message's words, after its role's initial."""
+    if message.role == "assistant":  # Clients regroup calls, so only its text counts.
+        return f"a{_hash(text)}" if (text := _text(message)) else ""
+    parts = [each.text or each.uri or each.file_id or f"{each.call_id}:{each.result}" for each in message.contents]
+    return message.role[:1] + digest(*parts)[:16]
+
+
+@dataclass
+class Stored:
+    """A turn, as a transcript can refer to it."""
+
+    row: TurnRow
+    marks: list[str]
+    """The messages that it took from a transcript."""
+    marks_by_id: dict[str, str]
+    follows: int
+    """The position of the last turn that its client held when it sent this one, or 0."""
+
+    @property
+    def from_transcript(self) -> bool:
+        return self.row.resent is not None
+
+    @property
+    def no_ids(self) -> bool:
+        """It came in a transcript, and words are all that is known of its messages."""
+        return self.from_transcript and not self.marks_by_id
+
+    @cached_property
+    def input(self) -> list[Message]:
+        return decode_messages(self.row.input)
+
+    @cached_property
+    def said(self) -> list[str]:
+        """The marks of its user messages, however it came."""
+        if self.from_transcript:
+            return [mark for mark in self.marks if mark[0] == "u"]
+        return [mark_of(message) for message in self.input if message.role == "user"]
+
+    def said_after(self, message: Message) -> list[str]:
+        """The marks of the user messages that it took after the one with this id."""
+        name = _hash(message.message_id or "")
+        rest = list(dropwhile(lambda pair: pair[0] != name, self.marks_by_id.items()))[1:]
+        return [mark for _, mark in rest if mark[0] == "u"]
+
+    def was_changed(self, message: Message) -> bool:
+        """Whether a message that has one of this turn's ids now says something else."""
+        name = message.message_id or ""
+        first, suffix = self.marks_by_id.get(_hash(name)), name.rpartition("_")[2]
+        if first is None and message.role != "user":
+            return message.role == "assistant" and self._rewrites(_text(message), suffix)
+        if (mark := mark_of(message)) == first:
+            return False
+        # A client that reloaded the thread has the message as it was stored, which middleware may have changed.
+        stored = (each for n, each in enumerate(self.input) if each.message_id == name or suffix == f"i{n}")
+        return all(mark != mark_of(each) for each in stored) if first or self.input else False
+
+    def _rewrites(self, text: str, number: str) -> bool:
+        texts = {str(part.part): part.text for part in _parts(self.row.output) if isinstance(part, Text)}
+        if texts.get(number, text) == text:
+            return False
+        # A client that lost its stream holds just the start of a reply, and some join a reply's parts.
+        rest = list(texts.values())[list(texts).index(number) :]
+        return not "".join("".join(rest).split()).startswith("".join(text.split()))
+
+
+def stored_turns(chain: Sequence[TurnRow]) -> list[Stored]:
+    turns, previous = [], 0
+    for row in chain:
+        entries, follows = row.resent or (), previous  # In format 1, every transcript held all the turns before it.
+        if entries and entries[0].startswith(_FOLLOWS):
+            entries, follows = entries[1:], int(entries[0][1:])
+        pairs = [entry.partition(".") for entry in entries]
+        turns.append(
+            Stored(row, [mark for mark, _, _ in pairs], {name: mark for mark, _, name in pairs if name}, follows)
+        )
+        previous = row.position if entries else previous
+    return turns
+
+
+def owners_by_id(turns: Sequence[Stored], transcript: Sequence[Message]) -> dict[int, int]:
+    """For the index of each message with a known id, the number of its turn. An id that comes twice names nothing."""
+    by_nonce = {turn.row.nonce: number for number, turn in enumerate(turns)}
+    by_hash = {name: number for number, turn in enumerate(turns) for name in turn.marks_by_id}
+    uses, owners = Counter(message.message_id for message in transcript), {}
+    for index, message in enumerate(transcript):
+        if name := message.message_id:
+            # An `item_id` ends in its turn's nonce and a suffix. Parsing each id would double the cost of this loop.
+            number = by_nonce.get(name.rpartition("_")[0][-_NONCE_LENGTH:])
+            if number is None and uses[name] == 1:
+                number = by_hash.get(_hash(name))
+            if number is not None:
+                owners[index] = number
+    return owners
+
+
+def _hash(text: str) -> str:
+    return digest(text)[:16]
+
+
+def _text(message: Message) -> str:
+    return "".join([content.text for content in message.contents if content.text])
