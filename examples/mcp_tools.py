@@ -1,4 +1,4 @@
-"""An agent with the tools of the MCP server at MCP_URL. It needs the packages `mcp` and `tenacity`."""
+"""An agent with the tools of the MCP server at MCP_URL. It needs agentfn's `mcp-tools` extra."""
 
 import os
 

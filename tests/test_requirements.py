@@ -34,8 +34,11 @@ def test_every_dependency_is_pinned_within_its_range(python):
         assert wanted.specifier.contains(pins[canonicalize_name(wanted.name)], prereleases=True), wanted
 
 
-def test_a_deployment_installs_this_project_with_every_extra():
-    assert lines_of("requirements.txt") == ["--constraint constraints.txt", f".[{','.join(EXTRAS)}]"]
+def test_a_deployment_installs_this_project_with_every_extra_or_says_which_to_add():
+    optional = re.search(r"if you need them: (.*)\.", (ROOT / "requirements.txt").read_text())[1].split(", ")
+    installed = ",".join(name for name in EXTRAS if name not in optional)
+    assert set(optional) <= set(EXTRAS)
+    assert lines_of("requirements.txt") == ["--constraint constraints.txt", f".[{installed}]"]
     assert Requirement(PYPROJECT["project"]["optional-dependencies"]["all"][0]).extras == set(EXTRAS)
 
 

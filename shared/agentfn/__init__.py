@@ -6,6 +6,7 @@ from agentfn.clock import Clock, poll_delays
 from agentfn.context import CurrentTurn, current_turn
 from agentfn.engine.engine import Courier
 from agentfn.engine.stream import TurnStream
+from agentfn.environ import load_environment
 from agentfn.errors import (
     AgentfnError,
     Busy,
@@ -114,6 +115,7 @@ __all__ = [
     "item_id",
     "json_or_text",
     "limits",
+    "load_environment",
     "locate_item",
     "model_client",
     "not_set_up",

@@ -1,14 +1,17 @@
-"""The process environment over `.env`, as one mapping."""
+"""The process environment over `.env` and the secrets that they name, as one mapping."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from agentfn import framework_telemetry
 from agentfn.errors import SetupError
 
 # What Azure and CloudFormation leave as the value when they cannot, or were never asked to, fetch a secret.
 _REFERENCE = re.compile(r"@Microsoft\.(KeyVault|AppConfiguration)\s*\(|\{\{resolve:", re.IGNORECASE)
+_SECRETS = "AGENTFN_AWS_SECRETS"
+_fetched: dict[str, dict[str, str]] = {}
 
 
 class Environ(Mapping[str, str]):
@@ -24,8 +27,8 @@ class Environ(Mapping[str, str]):
 
     @classmethod
     def load(cls) -> "Environ":
-        """The process environment over `.env` in the working directory."""
-        return cls(_read_dotenv(Path(".env")), os.environ)
+        """The process environment, with what `load_environment` would add to it."""
+        return cls(os.environ, _additions())
 
     def resolved(self, name: str) -> str | None:
         """The value, unless it is a reference to a secret: its text is guessable, so it must never serve as a key."""
@@ -45,6 +48,39 @@ class Environ(Mapping[str, str]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+def load_environment() -> None:
+    """Copy `.env` in the working directory, and the secrets of `AGENTFN_AWS_SECRETS`, into `os.environ`.
+
+    Variables that are already set win. The `agentfn` command calls this before it imports the app.
+    """
+    added = _additions()
+    os.environ.update(added)
+    if "ENABLE_SENSITIVE_DATA" in added:
+        framework_telemetry.read_sensitive_data_again()
+
+
+def _additions() -> dict[str, str]:
+    """The variables of `.env` that the environment does not name, and then the secrets that still have no value."""
+    named = {name.strip().upper() for name in os.environ}
+    # An empty value means "not set" here, and many SDKs would take it for a key or an address.
+    added = {name: text for name, text in _read_dotenv(Path(".env")).items() if text and name.upper() not in named}
+    so_far = Environ(os.environ, added)
+    return added | {name: text for name, text in _secrets(so_far).items() if name not in so_far}
+
+
+def _secrets(environ: Environ) -> dict[str, str]:
+    """Fetched once in a process."""
+    if not (ids := environ.get(_SECRETS, "")):
+        return {}
+    if ids not in _fetched:
+        try:
+            from agentfn.backends.aws_secrets import fetch
+        except ImportError:
+            raise SetupError(f"{_SECRETS} needs agentfn's `aws` extra. Install it.") from None
+        _fetched[ids] = fetch(ids.replace(",", " ").split(), environ)
+    return _fetched[ids]
 
 
 def _unquote(value: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import agent_framework
-from agent_framework.observability import OBSERVABILITY_SETTINGS, OTEL_ATTR_MAP
+from agent_framework.observability import OBSERVABILITY_SETTINGS, OTEL_ATTR_MAP, ObservabilitySettings
 
 _FRAMEWORK = logging.getLogger("agent_framework")
 _switched_off = False
@@ -24,6 +24,11 @@ def adjust(*, observed: bool, in_turn: Callable[[], object]) -> None:
         OBSERVABILITY_SETTINGS.enable_instrumentation, _switched_off = False, True
     elif wanted and _switched_off:
         OBSERVABILITY_SETTINGS.enable_instrumentation, _switched_off = True, False
+
+
+def read_sensitive_data_again() -> None:
+    """The framework read `ENABLE_SENSITIVE_DATA` when it was imported, which was before `.env` could be loaded."""
+    OBSERVABILITY_SETTINGS.enable_sensitive_data = ObservabilitySettings().enable_sensitive_data
 
 
 @functools.cache

@@ -65,6 +65,7 @@ class Settings:
     busy_seconds: float = 20.0
     encryption_keys: tuple[bytes, ...] = field(default=(), repr=False)
     retention_days: float | None = None
+    aws_secrets: tuple[str, ...] = ()
     platform: Platform | None = None
     environ: Environ = field(default_factory=Environ, repr=False, compare=False)
     """All variables, for the SDKs and the model."""
@@ -175,5 +176,6 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "busy_seconds": number,
     "encryption_keys": lambda text: tuple(map(_encryption_key, words(text))),
     "retention_days": positive,
+    "aws_secrets": words,
 }
 NAMES = tuple(map(variable_name, _PARSERS))

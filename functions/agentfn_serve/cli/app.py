@@ -5,13 +5,14 @@ import logging
 import os
 import re
 import sys
+import sysconfig
 import traceback
 from importlib import import_module
 from pathlib import Path
 
 import agentfn
 import agentfn_serve
-from agentfn import Host, SetupError
+from agentfn import Host, SetupError, load_environment
 from agentfn_serve.protocols import install
 
 DEFAULT_APP = "agent_app:host"
@@ -24,6 +25,7 @@ def add_app_argument(parser: argparse.ArgumentParser) -> None:
 def load_host(app: str | None, *, or_demo: bool = False) -> Host:
     """Import the app from the working directory. A mistake in it becomes one line that says where."""
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    load_environment()
     sys.path.insert(0, os.getcwd())
     module_name, attribute = _locate(app or DEFAULT_APP)
     try:
@@ -56,8 +58,13 @@ def _locate(app: str) -> tuple[str, str]:
 
 
 def describe(error: Exception) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).is_file()]
-    others = ("site-packages", "importlib", *agentfn.__path__, *agentfn_serve.__path__)
-    own = [frame for frame in frames if not any(place in frame.filename for place in others)]
-    where = f" ({Path(own[0].filename).name}, line {own[0].lineno})" if own else ""
+    """The error, and the last line of the user's own code that led to it."""
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(Path(frame.filename))]
+    where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {' '.join(str(error).split())}{where}"
+
+
+def _is_users(file: Path) -> bool:
+    others = (sysconfig.get_path("stdlib"), *agentfn.__path__, *agentfn_serve.__path__)
+    installed = {"site-packages", "dist-packages"}.intersection(file.parts)
+    return file.is_file() and not installed and not any(map(file.is_relative_to, others))

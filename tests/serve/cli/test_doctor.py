@@ -109,3 +109,12 @@ def test_a_factory_that_needs_a_turn_is_no_failure(agentfn):
     app = APP + "from agentfn import current_turn\nhost.add_agent('b', lambda: current_turn(), per_turn=True)"
     result = agentfn("doctor", app=app)
     assert (failed(result), findings(result)["agent b"][:4]) == ({}, "note")
+
+
+@pytest.mark.parametrize(
+    "added", ["add_agent('b', build)", "add_agent('b', build, per_turn=True)", "add_workflow('b', build)"]
+)
+def test_a_mistake_in_a_factory_is_blamed_on_its_own_line(agentfn, added):
+    app = f"{APP}import json\ndef read():\n    return json.loads('oops')\ndef build():\n    read()\nhost.{added}"
+    [text] = failed(agentfn("doctor", app=app)).values()
+    assert re.search(r"JSONDecodeError: .* \(command_app.py, line 9\)$", text)
