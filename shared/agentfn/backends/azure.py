@@ -9,7 +9,7 @@ from azure.core.exceptions import HttpResponseError
 
 from agentfn.backends.azure_account import Client, ServiceName, make_client
 from agentfn.backends.azure_identity import StorageCredential
-from agentfn.backends.azure_transport import AzureTransport
+from agentfn.backends.azure_session import PlainSession
 from agentfn.backends.workers import Workers, unavailable
 from agentfn.errors import SetupError, Unavailable
 
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # The queue SDK's default is the newest version, which some regions and emulators do not have yet.
 _API_VERSION = "2019-02-02"
+_READ_BYTES = 256 * 1024
 # The SDKs log every request and reply at the info level, which Azure Functions keeps and bills.
 _http_log = logging.getLogger("agentfn.azure_http")
 _http_log.setLevel(logging.WARNING)
@@ -40,14 +41,16 @@ class AzureService(Generic[Client]):
             )
         environ = {key.lower(): value.strip() for key, value in environ.items() if value.strip()}
         self._service, self._name, self._title = service, name, f"Azure {service.title()} Storage"
-        self._transport = AzureTransport(environ)
+        self._session = PlainSession(environ)
         self._workers = Workers(self._title)
         self.client = make_client(
             kind,
             service,
             name,
             environ,
-            transport=self._transport,
+            session=self._session,
+            session_owner=False,
+            connection_data_block_size=_READ_BYTES,
             api_version=_API_VERSION,
             retry_total=0,
             permit_redirects=False,
@@ -70,7 +73,7 @@ class AzureService(Generic[Client]):
         raise self._failure(status, code)
 
     def close(self) -> None:
-        self._transport.close()
+        self._session.close()
         if isinstance(credential := getattr(self.client, "credential", None), StorageCredential):
             credential.close()
 

@@ -10,7 +10,7 @@ from azure.core.credentials import AzureNamedKeyCredential
 from azure.data.tables import TableClient, generate_table_sas
 from azure.storage.queue import QueueClient
 
-from agentfn.backends import azure_transport
+from agentfn.backends import azure_session
 from agentfn.backends.azure import AzureService
 from agentfn.errors import SetupError, Unavailable
 from agentfn.tables import MAX_BATCH_BYTES, MAX_BATCH_ROWS, MAX_VALUE_BYTES, Delete, Put, Refused, Replace, open_table
@@ -197,7 +197,7 @@ async def test_a_proxy_is_used_unless_the_host_is_exempt(keyless_azurite):
         with connection:
             request = connection.recv(4096)
             connection.sendall(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")
-    assert re.match(rb"CONNECT 127.0.0.1:\d+ .*Proxy-Authorization: Basic bWU6cHc=", request, re.DOTALL)
+    assert re.match(rb"CONNECT 127.0.0.1:\d+ .*Proxy-Authorization: Basic bWU6cHc=", request, re.DOTALL | re.IGNORECASE)
     with pytest.raises(Unavailable):
         await call
 
@@ -216,7 +216,7 @@ async def test_a_connection_is_reused_until_the_server_closes_it_or_it_is_old(mo
         connections[0].shutdown(socket.SHUT_RDWR)
         wait_until(lambda: connections[0].fileno() < 0)
         await table.read("p", "a", "a", 1)
-        monkeypatch.setattr(azure_transport, "_CONNECTION_SECONDS", 0)
+        monkeypatch.setattr(azure_session, "_CONNECTION_SECONDS", 0)
         await table.read("p", "a", "a", 1)
     assert connections[0] is connections[1] is not connections[2] is not connections[3]
 
