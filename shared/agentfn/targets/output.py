@@ -45,10 +45,9 @@ def merge(pieces: list[Part]) -> Part:
 def _citations(content: Content, start: int, end: int) -> Iterator[Citation]:
     """A text's sources. It lies from `start` to `end` in its part, and a source with no place covers all of it."""
     for source in content.annotations or ():
-        url: str | None = source.get("url")
-        file_id, title = source.get("file_id"), source.get("title") or ""
-        if file_id and url and "://" not in url:  # The framework puts a file's name where a link belongs.
-            url, title = None, title or url
+        link, file_id = source.get("url") or "", source.get("file_id")
+        is_name = file_id and "://" not in link  # The framework puts a file's name where a link belongs.
+        url, title = None if is_name else link or None, source.get("title") or (link if is_name else "")
         own = source.get("annotated_regions_coordinate_space") != "source" and source.get("annotated_regions")
         places = [(start + each.get("start_index", 0), start + each.get("end_index", 0)) for each in own or ()]
         if url or file_id or title:
