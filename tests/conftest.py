@@ -9,6 +9,7 @@ from tests.support.azurite import Azurite, KeylessAzurite
 from tests.support.environment import DUMMY_CLOUD, is_setting
 from tests.support.model import Model
 from tests.support.moto import Moto
+from tests.support.postgres import PgBouncer, Postgres
 from tests.support.server import Server
 
 
@@ -62,6 +63,18 @@ def moto():
 
 
 @pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
 def model():
     with Model() as service:
         yield service
@@ -74,10 +87,14 @@ def sqlite_env(tmp_path):
 
 @pytest.fixture(params=["sqlite", "azure", "dynamodb"])
 def store_env(request):
-    """The settings for a new, empty store of each kind. Its table and queue do not exist yet."""
+    """The settings for a new, empty store of each kind. Its table and queue do not exist yet.
+
+    To save time, a test runs on "postgres" or "pgbouncer" only if it names them as parameters.
+    """
     if request.param == "sqlite":
         return request.getfixturevalue("sqlite_env")
-    return request.getfixturevalue({"azure": "azurite", "dynamodb": "moto"}[request.param]).store_env()
+    service = {"azure": "azurite", "dynamodb": "moto"}.get(request.param, request.param)
+    return request.getfixturevalue(service).store_env()
 
 
 @pytest.fixture

@@ -319,6 +319,7 @@ class Host:
         settings = self.settings
         if (on_cloud or settings.platform) and settings.store.kind == "sqlite":
             raise SetupError(
-                "SQLite does not outlive an instance here. Set AGENTFN_STORE to azure:NAME or dynamodb:NAME."
+                "SQLite does not outlive an instance here. "
+                "Set AGENTFN_STORE to azure:NAME, dynamodb:NAME or postgres:NAME."
             )
         return settings.store.kind, settings.store.name, settings.environ

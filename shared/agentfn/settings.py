@@ -31,9 +31,9 @@ _TURN_SECONDS = {"azure": 220.0, "aws": 28.0, None: 600.0}
 
 @dataclass(frozen=True, slots=True)
 class StoreSetting:
-    """Where threads live. `name` is SQLite's path, or the name of the cloud's table and of its queue."""
+    """Where threads live. `name` is SQLite's path, or the name of the table and of its queue."""
 
-    kind: Literal["sqlite", "azure", "dynamodb"]
+    kind: Literal["sqlite", "postgres", "azure", "dynamodb"]
     name: str
 
 
@@ -103,6 +103,11 @@ def _store(text: str) -> StoreSetting:
     match kind.lower():
         case "sqlite" if name and name != ":memory:" and not name.startswith("//"):
             return StoreSetting("sqlite", os.path.expanduser(name))
+        case "postgres" if not name.startswith("//"):
+            rule = "postgres:NAME, where NAME is up to 57 letters, digits and underscores, and starts with a letter"
+            return StoreSetting("postgres", matching(r"[a-z][a-z0-9_]{0,56}", rule)(name.lower()))
+        case "postgres" | "postgresql":
+            raise BadValue("must be postgres:TABLE, with the database's address in DATABASE_URL")
         case "azure":
             # A table's name ignores case, and a queue's must be lower case.
             rule = "azure:NAME, where NAME is 3 to 63 letters and digits, starts with a letter and is not 'tables'"
@@ -110,7 +115,7 @@ def _store(text: str) -> StoreSetting:
         case "dynamodb":
             rule = "dynamodb:NAME, where NAME is 3 to 80 letters, digits, hyphens and underscores"
             return StoreSetting("dynamodb", matching(r"[\w-]{3,80}", rule)(name))
-    raise BadValue("must be sqlite:PATH (a file's path, not a URL), azure:TABLE or dynamodb:TABLE")
+    raise BadValue("must be sqlite:PATH (a file's path, not a URL), postgres:TABLE, azure:TABLE or dynamodb:TABLE")
 
 
 def _issuers(text: str) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ def test_empty_values_give_the_defaults():
     ("name", "text", "value"),
     [
         ("store", "Azure: MyThreads", StoreSetting("azure", "mythreads")),
+        ("store", "Postgres: My_threads", StoreSetting("postgres", "my_threads")),
         ("store", "dynamodb:My-threads_1", StoreSetting("dynamodb", "My-threads_1")),
         ("store", r"sqlite:C:\data\state.db", StoreSetting("sqlite", r"C:\data\state.db")),
         ("issuers", "https://ID.example.com/A/, http://[::1]:80,", ("https://id.example.com/A", "http://[::1]:80")),
@@ -55,7 +56,18 @@ def test_values_are_read_as_people_write_them(name, text, value):
 
 
 BAD = {
-    "store": ["redis:x", "azure", "azure:a-b-c", "azure:Tables", "dynamodb:a.b", "sqlite:///x", "sqlite::memory:"],
+    "store": [
+        "redis:x",
+        "postgres",
+        "postgres:a-b",
+        "postgres://me:secret@db/x",
+        "azure",
+        "azure:a-b-c",
+        "azure:Tables",
+        "dynamodb:a.b",
+        "sqlite:///x",
+        "sqlite::memory:",
+    ],
     "issuers": ["hunter2", "http://id.example.com", "http://127.0.0.1.example.com", "https://a:hunter2@b", "https://["],
     "audience": ['["hunter2"]'],
     "scopes": [","],

@@ -20,6 +20,7 @@ from tests.support.azurite import Azurite
 from tests.support.environment import DUMMY_CLOUD, is_setting
 from tests.support.moto import Moto
 from tests.support.platforms import provisioned
+from tests.support.postgres import Postgres
 from tests.support.server import Server
 
 KEYS = {owner: f"key-of-{owner}-0123456789abcdef0123456789" for owner in ("alice", "bob")}
@@ -30,7 +31,9 @@ _A_THREAD = 30
 
 
 class Soak:
-    def __init__(self, store_env, folder, rate):
+    def __init__(self, store_env, folder, rate, database=None):
+        """A `database` is crashed and started again halfway."""
+        self._database = database
         self._refunds = Path(folder, "refunds")
         self._refunds.touch()
         self._env = provisioned(store_env) | {
@@ -67,8 +70,14 @@ class Soak:
         return server
 
     async def _turmoil(self, until):
+        halfway = (time.monotonic() + until) / 2
         while time.monotonic() < until or not (self.counts["kills"] and self.counts["freezes"]):
             await asyncio.sleep(random.uniform(0.3, 2))
+            if self._database and time.monotonic() > halfway and not self.counts["database restarts"]:
+                self.counts["database restarts"] += 1
+                await asyncio.to_thread(self._database.crash)
+                await asyncio.sleep(random.uniform(0.5, 2) * LEASE)
+                await asyncio.to_thread(self._database.start)
             server = random.choice(self._servers)
             if self.counts["kills"] < self.counts["freezes"]:
                 self.counts["kills"] += 1
@@ -164,22 +173,24 @@ class Soak:
 
 
 def main():
-    stores = ("sqlite", "azure", "dynamodb")
+    stores = ("sqlite", "postgres", "azure", "dynamodb")
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--store", choices=stores, action="append", help="default: each of them, in turn")
     parser.add_argument("--seconds", type=float, default=300, help="for each store (default: 300)")
     parser.add_argument("--rate", type=float, default=8, help="the most requests a second, about (default: 8)")
     arguments = parser.parse_args()
-    for name in [*filter(is_setting, os.environ)]:  # Only the emulators, whatever account this shell has.
+    for name in [*filter(is_setting, os.environ)]:  # Only local stores, whatever account this shell has.
         del os.environ[name]
     os.environ.update(DUMMY_CLOUD)
     for store in arguments.store or stores:
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            env = {"AGENTFN_STORE": f"sqlite:{folder}/state.db"}
-            if emulator := {"azure": Azurite, "dynamodb": Moto}.get(store):
-                env = stack.enter_context(emulator()).store_env()
-            counts = asyncio.run(Soak(env, folder, arguments.rate).run(arguments.seconds))
+            env, service = {"AGENTFN_STORE": f"sqlite:{folder}/state.db"}, None
+            if kind := {"postgres": Postgres, "azure": Azurite, "dynamodb": Moto}.get(store):
+                service = stack.enter_context(kind())
+                env = service.store_env()
+            soak = Soak(env, folder, arguments.rate, service if store == "postgres" else None)
+            counts = asyncio.run(soak.run(arguments.seconds))
         print(f"{store}: the promises held.", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
 
 

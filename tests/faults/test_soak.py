@@ -12,6 +12,12 @@ async def test_clients_see_the_promises_hold_while_servers_are_killed_and_frozen
     assert counts["freezes"] >= 1
 
 
+async def test_the_promises_hold_across_a_crash_of_the_database(postgres, tmp_path):
+    counts = await Soak(postgres.store_env(), tmp_path, rate=20, database=postgres).run(seconds=6)
+    assert counts["completed"] > 2
+    assert counts["database restarts"] == 1
+
+
 def said(number, saw, at=None):
     """Alice's message with this number, whose reply saw those."""
     tags, at = " ".join(each if isinstance(each, str) else f"alice-{each}" for each in saw), at or number

@@ -10,6 +10,9 @@ import pytest
 from tests.support.process import wait_until
 
 REFUND = '/call refund {"order": "A1"}'
+also_behind_pgbouncer = pytest.mark.parametrize(
+    "store_env", ["sqlite", "pgbouncer", "azure", "dynamodb"], indirect=True
+)
 
 
 def approval(response):
@@ -48,6 +51,7 @@ def test_a_thread_goes_on_when_one_of_two_processes_is_killed_in_a_turn(cluster,
     assert sorted(heard[4:-1]) == [f"m{n}" for n in range(8)]
 
 
+@also_behind_pgbouncer
 def test_an_approved_tool_runs_once_whoever_repeats_it_and_whoever_dies(cluster, model):
     servers = [cluster.start() for _ in range(3)]
     answer = approval(servers[0].alice.responses.create(model="shop", input=REFUND))
@@ -93,6 +97,7 @@ def test_each_kind_of_workflow_resumes_on_a_new_process(cluster, model):
     assert all(len(set(request.messages)) == len(request.messages) for request in model.requests)
 
 
+@also_behind_pgbouncer
 def test_a_background_workflow_killed_in_its_second_step_ends_elsewhere(cluster):
     old = cluster.start()
     cluster.hold("two")

@@ -4,6 +4,7 @@ import os
 import uuid
 
 PREFIXES = ("AGENTFN_", "OPENAI_", "AZURE", "AWS_", "IDENTITY_", "MSI_", "WEBSITE_", "OTEL_", "APPLICATIONINSIGHTS_")
+PREFIXES += ("DATABASE_URL", "PG")
 
 # Port 9 is "discard": an SDK that a test forgot to point somewhere is refused at once, on this machine.
 DUMMY_CLOUD = {
@@ -31,5 +32,5 @@ def child_environment(extra=None):
 
 
 def store_name():
-    """A new name that is valid for a table and a queue, on both clouds."""
+    """A new name that is valid for a table and a queue, in every store."""
     return "t" + uuid.uuid4().hex[:16]

@@ -54,7 +54,7 @@ class Service:
 class Process(Service):
     """A program in a process group of its own, with its output captured."""
 
-    def __init__(self, command, env=None, cwd=None):
+    def __init__(self, command, env=None, cwd=None, **options):
         self._scratch = tempfile.TemporaryDirectory(prefix="agentfn-")
         self._log = Path(self._scratch.name, "output.log")
         with self._log.open("wb") as log:
@@ -66,6 +66,7 @@ class Process(Service):
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                **options,
             )
         self.pid = self.process.pid
         atexit.register(self._discard)

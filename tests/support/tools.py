@@ -63,9 +63,14 @@ def conda(name, *packages):
     """The program from PATH, or else from these conda-forge packages."""
     if path := shutil.which(name):
         return Path(path)
+    return conda_forge(f"`{name}`", *packages) / "bin" / name
+
+
+def conda_forge(what, *packages):
+    """The directory of an environment with these packages."""
 
     def command(directory):
-        advice = f"Install `{name}`, or install micromamba so that the tests can."
+        advice = f"Install {what}, or install micromamba so that the tests can."
         program = require("micromamba", "mamba", "conda", advice=advice)
         return [
             program,
@@ -79,7 +84,19 @@ def conda(name, *packages):
             *packages,
         ]
 
-    return installed(" ".join(packages), command) / "bin" / name
+    return installed(" ".join(packages), command)
+
+
+def postgres():
+    """The directory of the programs of PostgreSQL 15 or later: the system's, or else conda-forge's."""
+    for initdb in filter(None, [shutil.which("initdb"), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]):
+        if int(re.search(r"\d+", subprocess.check_output([initdb, "--version"], text=True))[0]) >= 15:
+            return Path(initdb).resolve().parent
+    return conda_forge("PostgreSQL 15 or later", "postgresql") / "bin"
+
+
+def pgbouncer():
+    return require("pgbouncer", "/usr/sbin/pgbouncer", advice="Install PgBouncer (`apt-get install pgbouncer`).")
 
 
 def functions_runtime():

@@ -8,7 +8,7 @@ from agentfn.errors import SetupError
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Turn a failed import of a cloud's SDK into advice."""
+    """Turn a failed import of a store's SDK or driver into advice."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -16,4 +16,6 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def unknown_store(kind: str) -> SetupError:
-    return SetupError(f"There is no store of kind {kind!r}. Use sqlite:PATH, azure:TABLE or dynamodb:TABLE.")
+    return SetupError(
+        f"There is no store of kind {kind!r}. Use sqlite:PATH, postgres:TABLE, azure:TABLE or dynamodb:TABLE."
+    )

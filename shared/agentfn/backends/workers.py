@@ -1,4 +1,4 @@
-"""Threads for a cloud's blocking client. Unlike an async client, it then serves any number of event loops."""
+"""Threads for a store's blocking client. Unlike an async client, it then serves any number of event loops."""
 
 import asyncio
 import math
@@ -30,9 +30,9 @@ class Workers:
     One call in a while is still sent, and waits briefly. Any answer, however late, ends the silence.
     """
 
-    def __init__(self, service: str) -> None:
+    def __init__(self, service: str, threads: int = THREADS) -> None:
         self._service = service
-        self._threads = ThreadPoolExecutor(THREADS, THREAD_NAME)
+        self._threads = ThreadPoolExecutor(threads, THREAD_NAME)
         self._answered = self._gave_up = self._probed = -math.inf
 
     async def run(self, call: Callable[[], T]) -> T:

@@ -9,12 +9,17 @@ __all__ = ["Delivery", "Queue", "open_queue"]
 
 
 def open_queue(kind: str, name: str, environ: Mapping[str, str]) -> Queue:
-    """The queue of a store. It connects on first use, with the cloud's variables from `environ`."""
+    """The queue of a store. It connects on first use, with its variables from `environ`."""
     match kind:
         case "sqlite":
             from agentfn.queues.sqlite import SqliteQueue
 
             return SqliteQueue(name)
+        case "postgres":
+            with needs_extra("postgres"):
+                from agentfn.queues.postgres import PostgresQueue
+
+            return PostgresQueue(name, environ)
         case "azure":
             with needs_extra("azure"):
                 from agentfn.queues.azure import AzureQueue

@@ -1,4 +1,4 @@
-"""Tables: the interface, and the three that come with agentfn."""
+"""Tables: the interface, and the four that come with agentfn."""
 
 from collections.abc import Mapping
 
@@ -34,12 +34,17 @@ __all__ = [
 
 
 def open_table(kind: str, name: str, environ: Mapping[str, str]) -> Table:
-    """The table of a store. It connects on first use, with the cloud's variables from `environ`."""
+    """The table of a store. It connects on first use, with its variables from `environ`."""
     match kind:
         case "sqlite":
             from agentfn.tables.sqlite import SqliteTable
 
             return SqliteTable(name)
+        case "postgres":
+            with needs_extra("postgres"):
+                from agentfn.tables.postgres import PostgresTable
+
+            return PostgresTable(name, environ)
         case "azure":
             with needs_extra("azure"):
                 from agentfn.tables.azure import AzureTable

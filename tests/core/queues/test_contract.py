@@ -7,7 +7,7 @@ from azure.storage.queue import QueueClient, TextBase64DecodePolicy
 from agentfn.errors import SetupError
 from agentfn.queues import Delivery
 from agentfn.testing import QueueContract
-from tests.core.tables.stores import Cloud, queue_of
+from tests.core.tables.stores import Cloud, on_every_store, queue_of
 
 
 @pytest.fixture
@@ -18,10 +18,12 @@ def queue(store_env):
     asyncio.run(queue.close())
 
 
+@on_every_store
 class TestQueues(QueueContract):
     pass
 
 
+@on_every_store
 def test_a_queue_serves_many_event_loops_in_turn_and_at_once(queue):
     def request(text):
         asyncio.run(queue.send(text))
@@ -31,17 +33,18 @@ def test_a_queue_serves_many_event_loops_in_turn_and_at_once(queue):
         assert sorted(threads.map(request, "abcdefgh")) == list("abcdefgh")
 
 
+@on_every_store
 async def test_a_thousand_calls_at_once_all_finish(queue):
     await queue.send("a")
     deliveries = await asyncio.gather(*(queue.receive(0, 600) for _ in range(1000)))
     assert {delivery.text for delivery in deliveries if delivery} == {"a"}
 
 
-@pytest.mark.parametrize("store_env", ["azure", "dynamodb"], indirect=True)
+@pytest.mark.parametrize("store_env", ["postgres", "azure", "dynamodb"], indirect=True)
 async def test_a_missing_queue_is_a_setup_error(store_env):
     queue = queue_of(store_env)
     for call in (queue.send("a"), queue.receive(0, 1), queue.acknowledge(Delivery("a", "id receipt"))):
-        with pytest.raises(SetupError, match="lacks the queue"):
+        with pytest.raises(SetupError, match=r"lacks the (queue|table .*_queue)"):
             await call
 
 

@@ -2,12 +2,17 @@
 
 import base64
 
+import pytest
+
 from agentfn.queues import open_queue
 from agentfn.tables import open_table
 from tests.support.environment import DUMMY_CLOUD
 from tests.support.web import WebServer
 
 KEY = base64.b64encode(b"an account key that must not leak").decode()
+on_every_store = pytest.mark.parametrize(
+    "store_env", ["sqlite", "postgres", "pgbouncer", "azure", "dynamodb"], indirect=True
+)
 
 
 def table_of(env):

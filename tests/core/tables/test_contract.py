@@ -9,7 +9,7 @@ import pytest
 from agentfn.errors import SetupError
 from agentfn.tables import Delete, Insert, Put, Replace, open_table
 from agentfn.testing import TableContract
-from tests.core.tables.stores import cloud_env, table_of
+from tests.core.tables.stores import cloud_env, on_every_store, table_of
 from tests.support.environment import child_environment
 
 
@@ -21,10 +21,12 @@ def table(store_env):
     asyncio.run(table.close())
 
 
+@on_every_store
 class TestTables(TableContract):
     pass
 
 
+@on_every_store
 def test_a_table_serves_many_event_loops_in_turn_and_at_once(table):
     def requests(name):
         version = asyncio.run(table.write(name, [Insert("a", b"0")]))
@@ -36,6 +38,7 @@ def test_a_table_serves_many_event_loops_in_turn_and_at_once(table):
         assert list(threads.map(requests, "abcd")) == [b"4"] * 4
 
 
+@on_every_store
 async def test_several_instances_may_create_a_table_at_once(store_env):
     tables = [table_of(store_env) for _ in range(3)]
     await asyncio.gather(*(table.create() for table in tables))
@@ -43,7 +46,7 @@ async def test_several_instances_may_create_a_table_at_once(store_env):
     assert [row.value for row in await tables[2].read("p", "a", "a", 1)] == [b"1"]
 
 
-@pytest.mark.parametrize("store_env", ["azure", "dynamodb"], indirect=True)
+@pytest.mark.parametrize("store_env", ["postgres", "azure", "dynamodb"], indirect=True)
 async def test_a_missing_table_is_not_taken_for_a_missing_row(store_env):
     table, other = table_of(store_env), table_of({**store_env, "AGENTFN_STORE": store_env["AGENTFN_STORE"] + "x"})
     await other.create()
@@ -55,6 +58,7 @@ async def test_a_missing_table_is_not_taken_for_a_missing_row(store_env):
             await call
 
 
+@on_every_store
 def test_a_store_imports_only_its_own_sdk_and_leaves_no_warning_if_never_closed(store_env):
     script = """
         import asyncio, gc, os, sys
@@ -83,6 +87,7 @@ def test_a_store_imports_only_its_own_sdk_and_leaves_no_warning_if_never_closed(
     result = subprocess.run(command, env=child_environment(store_env), capture_output=True, text=True)
     with_table_and_with_queue = {
         "sqlite": ["sqlite3", "sqlite3"],
+        "postgres": ["psycopg", "psycopg"],
         "azure": ["azure.core", "azure.core azure.storage.queue"],
         "dynamodb": ["botocore", "botocore"],
     }[store_env["AGENTFN_STORE"].split(":")[0]]
