@@ -11,6 +11,7 @@ _EXPOSED = (
     "A2A-Extensions",
     "A2A-Version",
     "MCP-Protocol-Version",
+    "Mcp-Session-Id",
     "Retry-After",
     "WWW-Authenticate",
     "X-Request-Id",

@@ -1,4 +1,4 @@
-"""MCP over Streamable HTTP, in 2026-07-28 and the earlier revisions. Each target is a tool, and there is no session."""
+"""MCP over Streamable HTTP, in 2026-07-28 and the earlier revisions. Each target is a tool."""
 
 from functools import partial
 

@@ -16,7 +16,6 @@ from pydantic import BaseModel, Field, StrictInt
 from agentfn import AgentfnError, Ended, Event, Forbidden, Invalid, NotFound, Pause, TargetInfo, Turn, TurnArguments
 from agentfn_serve.mcp import forms, results, resuming, tasks
 from agentfn_serve.mcp.exchange import Exchange, Messages
-from agentfn_serve.mcp.progress import Progress
 from agentfn_serve.mcp.rpc import Json, RpcError, parse
 from agentfn_serve.mcp.tools import read_arguments
 from agentfn_serve.web import check_json, start
@@ -38,11 +37,9 @@ class _Params(BaseModel):
 
 async def call_tool(exchange: Exchange) -> Json | Messages:
     """What a model can put right is a result with `isError`. What only its client can is a JSON-RPC error."""
-    params = parse(_Params, exchange.call.params)
-    target = exchange.service.host.target(params.name, "mcp")
-    token = params.meta.token if params.meta and exchange.may_stream else None
+    params, target, token = _read(exchange)
     if params.request_state is not None and exchange.call.modern:
-        return await _resume(exchange, target, params.request_state, params.responses or {}, token)
+        return await resume(exchange, params.request_state, params.responses or {})
     try:
         arguments = read_arguments(target, params.arguments or {})
         if arguments.message is None:
@@ -56,11 +53,17 @@ async def call_tool(exchange: Exchange) -> Json | Messages:
         return results.of_error(error)
 
 
+def _read(exchange: Exchange) -> tuple[_Params, TargetInfo, str | int | None]:
+    params = parse(_Params, exchange.call.params)
+    token = params.meta.token if params.meta and exchange.may_stream else None
+    return params, exchange.service.host.target(params.name, "mcp"), token
+
+
 async def _run(
     exchange: Exchange, target: TargetInfo, message: str | None, arguments: TurnArguments, token: str | int | None
 ) -> Json | Messages:
     host, caller = exchange.service.host, exchange.space.caller
-    arguments = exchange.service.arguments(exchange.request) | arguments
+    arguments = exchange.arguments() | arguments
     if exchange.call.tasks and target.stores:
         return await tasks.create(exchange, target, message, arguments)
     if token is None:
@@ -69,10 +72,9 @@ async def _run(
 
 
 async def _with_progress(exchange: Exchange, batches: AsyncGenerator[list[Event], None], token: str | int) -> Messages:
-    progress = Progress(token)
     async with aclosing(batches):
         async for batch in batches:
-            yield progress.notifications(batch)
+            yield exchange.progress.notifications(token, batch)
             if batch and isinstance(last := batch[-1], Ended):
                 yield _outcome(exchange, last.turn)
 
@@ -90,9 +92,8 @@ def _keyed(turn: Turn) -> dict[str, Pause]:
     return {name if uses[name] == 1 else pause.id: pause for name, pause in zip(names, turn.pauses, strict=True)}
 
 
-async def _resume(
-    exchange: Exchange, target: TargetInfo, state: str, responses: Json, token: str | int | None
-) -> Json | Messages:
+async def resume(exchange: Exchange, state: str, responses: Json) -> Json | Messages:
+    _, target, token = _read(exchange)
     try:
         turn = await exchange.space.turn(state)
     except (NotFound, Invalid):

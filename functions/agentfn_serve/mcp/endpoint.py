@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentfn import AgentfnError, Forbidden, Invalid, Space, telemetry
-from agentfn_serve.mcp import calls, tasks, tools
+from agentfn_serve.mcp import calls, sessions, tasks, tools
 from agentfn_serve.mcp.exchange import Exchange, Messages
 from agentfn_serve.mcp.rpc import TASKS, VERSIONS, Call, Json, RpcError, id_of, read_call
 from agentfn_serve.web import EventStream, Service, json_response, read_json, sse
@@ -28,12 +28,14 @@ async def post(service: Service, request: Request) -> Response:
     body = await read_json(request)
     if isinstance(body, list):
         return await _batch(service, request, space, body)
-    status, reply = await _reply(
-        service, request, space, body, "text/event-stream" in request.headers.get("accept", "")
-    )
+    may_stream = "text/event-stream" in request.headers.get("accept", "")
+    status, reply = await _reply(service, request, space, body, may_stream)
     if reply is None:
         return Response(status_code=status)
-    return json_response(reply, status) if isinstance(reply, dict) else EventStream(reply)
+    if not isinstance(reply, dict):
+        return EventStream(reply)
+    opens = body.get("method") == "initialize" and "result" in reply if isinstance(body, dict) else False
+    return json_response(reply, status, {sessions.HEADER: sessions.new_id(body.get("params"))} if opens else None)
 
 
 def _check_origin(service: Service, request: Request) -> None:
@@ -51,7 +53,7 @@ async def _batch(service: Service, request: Request, space: Space, messages: lis
     if not 0 < len(messages) <= BATCH_MESSAGES:
         raise Invalid(f"A batch must hold from 1 to {BATCH_MESSAGES} messages.")
     answered = await asyncio.gather(*(_reply(service, request, space, message, False) for message in messages))
-    replies = [reply for _, reply in answered if reply]
+    replies = [reply for _, reply in answered if isinstance(reply, dict)]
     return json_response(replies) if replies else Response(status_code=202)
 
 
@@ -60,6 +62,7 @@ async def _reply(
 ) -> tuple[int, Json | AsyncGenerator[bytes, None] | None]:
     try:
         if (call := read_call(message, request.headers)) is None:
+            await sessions.pass_on(service, request, space, message)
             return 202, None
         method = (_MODERN if call.modern else _HANDSHAKE).get(call.method)
         if method is None:
@@ -127,10 +130,15 @@ async def _discover(_: Exchange) -> Json:
 
 
 _Method = Callable[[Exchange], Awaitable[Json | Messages]]
-_TOOLS: dict[str, _Method] = {"tools/list": tools.listing, "tools/call": calls.call_tool}
-_HANDSHAKE: dict[str, _Method] = {**_TOOLS, "initialize": _initialize, "ping": _ping}
+_HANDSHAKE: dict[str, _Method] = {
+    "tools/list": tools.listing,
+    "tools/call": sessions.call_tool,
+    "initialize": _initialize,
+    "ping": _ping,
+}
 _MODERN: dict[str, _Method] = {
-    **_TOOLS,
+    "tools/list": tools.listing,
+    "tools/call": calls.call_tool,
     "server/discover": _discover,
     "tasks/get": tasks.get,
     "tasks/update": tasks.update,

@@ -51,7 +51,7 @@ class Call:
     params: Json
     version: str
     forms: bool = False
-    """The client can show a person a form, with no session to do it in."""
+    """The client can show a person a form."""
     tasks: bool = False
 
     @property
@@ -65,7 +65,7 @@ def id_of(message: object) -> str | int | None:
 
 
 def read_call(message: object, headers: Headers) -> Call | None:
-    """`None` for a notification or a response, neither of which needs anything done."""
+    """`None` for a notification or a response, neither of which is answered."""
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
         raise _malformed('A message must be an object with `"jsonrpc": "2.0"`.')
     method, params, request_id = message.get("method"), message.get("params"), id_of(message)
@@ -104,10 +104,14 @@ def _modern_call(request_id: str | int, method: str, params: Json, meta: Json, h
     _require_header(headers, "Mcp-Method", method)
     if method in _NAMED_BY and isinstance(name := params.get(_NAMED_BY[method]), str):
         _require_header(headers, "Mcp-Name", name)
-    modes, extensions = capabilities.get("elicitation"), capabilities.get("extensions")
-    forms = isinstance(modes, dict) and (modes.get("form") is not None or modes.get("url") is None)
+    extensions = capabilities.get("extensions")
     tasks = isinstance(extensions, dict) and extensions.get(TASKS) is not None
-    return Call(request_id, method, params, version, forms, tasks)
+    return Call(request_id, method, params, version, shows_forms(capabilities), tasks)
+
+
+def shows_forms(capabilities: object) -> bool:
+    modes = capabilities.get("elicitation") if isinstance(capabilities, dict) else None
+    return isinstance(modes, dict) and (modes.get("form") is not None or modes.get("url") is None)
 
 
 def _header(headers: Headers, name: str) -> str:

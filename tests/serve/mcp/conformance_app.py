@@ -65,6 +65,12 @@ class Ask(Executor):
             await ctx.yield_output(f"Hello, {reply.name}!")
 
 
+class AskAboutText(Ask):
+    @handler
+    async def ask_about(self, message: str, ctx: WorkflowContext) -> None:
+        await ctx.request_info(1, Reply)
+
+
 host = Host()
 
 
@@ -87,5 +93,6 @@ add("test_embedded_resource", Say, TABLE)
 add("test_multiple_content_types", Say, "Two files.", IMAGE, TABLE)
 add("test_streaming_elicitation", Ask)
 add("test_input_required_result_multi_round", Ask, 2)
+add("test_elicitation", AskAboutText)
 add("confirm_delete", Ask)
 add("multi_input", Ask, 1, 2)

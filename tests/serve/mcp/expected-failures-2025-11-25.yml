@@ -1,4 +1,4 @@
-# Only what does not apply to a server of tools that has no session. docs/mcp.md gives the reasons.
+# Only what does not apply to a server whose tools are agents and workflows. docs/mcp.md gives the reasons.
 server:
   # Resources, prompts and the completion of their arguments
   - completion-complete
@@ -13,12 +13,9 @@ server:
   - resources-subscribe
   - resources-templates-read
   - resources-unsubscribe
-  # A log level and requests to the client, which need a session in this revision
+  # A log level, the client's model, and forms with given schemas
   - elicitation-sep1034-defaults
   - elicitation-sep1330-enums
   - logging-set-level
-  - tools-call-elicitation
   - tools-call-sampling
   - tools-call-with-logging
-  # A warning: it stops when it gets no session id, which is optional
-  - server-sse-multiple-streams

@@ -24,7 +24,7 @@ def request(method, params=None, id=1):
 
 
 @pytest.mark.parametrize("method", ["GET", "DELETE"])
-def test_there_is_no_stream_or_session_to_reach(server, method):
+def test_there_is_no_stream_to_open_and_no_session_to_end(server, method):
     response = server.http.request(method, "/mcp", headers=bearer())
     assert (response.status_code, response.headers["allow"]) == (405, "POST")
 
@@ -32,10 +32,10 @@ def test_there_is_no_stream_or_session_to_reach(server, method):
 @pytest.mark.parametrize(
     ("offered", "agreed"), [("2025-03-26", "2025-03-26"), ("2025-06-18", "2025-06-18"), ("2031-01-01", "2025-11-25")]
 )
-def test_a_handshake_agrees_on_a_version_and_mints_no_session(server, offered, agreed):
+def test_a_handshake_agrees_on_a_version_and_opens_a_session(server, offered, agreed):
     response = post(server, request("initialize", {"protocolVersion": offered}), {"mcp-protocol-version": offered})
     assert response.json()["result"]["protocolVersion"] == agreed
-    assert "mcp-session-id" not in response.headers
+    assert len(response.headers["mcp-session-id"]) == 32
 
 
 @pytest.mark.parametrize(
