@@ -16,24 +16,34 @@ Parameters:
     Default: Agents.Use,Agents.Call
     AllowedPattern: '.*\w.*'
     Description: A token needs one of these scopes or roles. `none` admits every token for the audience.
-  ApiKeys: { Type: String, Default: "", NoEcho: true, Description: name=key pairs. }
+  # Each secret goes into the JSON of the resource Secret, so it may hold no double quote, backslash or line break.
+  ApiKeys: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*', Description: name=key pairs. }
   Streaming:
     Type: String
     AllowedValues: ["true", "false"]
     Default: "false"
     Description: Send responses as they are made, through the Lambda Web Adapter. Otherwise Mangum sends each one whole.
   OpenAiModel: { Type: String, Default: "" }
-  OpenAiApiKey: { Type: String, Default: "", NoEcho: true }
+  OpenAiApiKey: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
   OpenAiBaseUrl: { Type: String, Default: "" }
   OwnerClaim: { Type: String, Default: "" }
   UserHeader: { Type: String, Default: "" }
   PublicUrl: { Type: String, Default: "" }
   CorsOrigins: { Type: String, Default: "" }
   RetentionDays: { Type: String, Default: "" }
-  EncryptionKeys: { Type: String, Default: "", NoEcho: true }
-  TelegramToken: { Type: String, Default: "", NoEcho: true }
-  TelegramSecret: { Type: String, Default: "", NoEcho: true }
+  EncryptionKeys: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
+  TelegramToken: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
+  TelegramSecret: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
   TelegramUsers: { Type: String, Default: "" }
+  OwnSecret:
+    Type: String
+    Default: ""
+    AllowedPattern: (arn:[\w-]+:secretsmanager:[^\s,]+)?
+    Description: The whole ARN of a secret of yours in Secrets Manager. It is a JSON object of variables for your code.
+  OwnSecretRevision:
+    Type: String
+    Default: ""
+    Description: Any text. Change it after you change your own secret, so that every instance starts again and reads it.
 
 Rules:
   Tokens:
@@ -53,6 +63,7 @@ Conditions:
   TakesTokens: !Or [!Equals [!Ref Authentication, tokens], !Equals [!Ref Authentication, both]]
   TakesKeys: !Or [!Equals [!Ref Authentication, keys], !Equals [!Ref Authentication, both]]
   HasBaseUrl: !Not [!Equals [!Ref OpenAiBaseUrl, ""]]
+  HasOwnSecret: !Not [!Equals [!Ref OwnSecret, ""]]
   Streams: !Equals [!Ref Streaming, "true"]
 
 Globals:
@@ -69,19 +80,16 @@ Globals:
         AGENTFN_ISSUERS: !If [TakesTokens, !Ref Issuers, !Ref AWS::NoValue]
         AGENTFN_AUDIENCE: !If [TakesTokens, !Ref Audience, !Ref AWS::NoValue]
         AGENTFN_SCOPES: !If [TakesTokens, !Ref Scopes, !Ref AWS::NoValue]
-        AGENTFN_API_KEYS: !If [TakesKeys, !Ref ApiKeys, !Ref AWS::NoValue]
+        AGENTFN_AWS_SECRETS: !Sub ${Secret},${OwnSecret}
+        SECRETS_REVISION: !GetAtt SecretsRevision.Id
         AGENTFN_OWNER_CLAIM: !Ref OwnerClaim
         AGENTFN_USER_HEADER: !Ref UserHeader
         AGENTFN_PUBLIC_URL: !Ref PublicUrl
         AGENTFN_CORS_ORIGINS: !Ref CorsOrigins
         AGENTFN_RETENTION_DAYS: !Ref RetentionDays
-        AGENTFN_ENCRYPTION_KEYS: !Ref EncryptionKeys
-        AGENTFN_TELEGRAM_TOKEN: !Ref TelegramToken
-        AGENTFN_TELEGRAM_SECRET: !Ref TelegramSecret
         AGENTFN_TELEGRAM_USERS: !Ref TelegramUsers
         POWERTOOLS_METRICS_NAMESPACE: agentfn
         OPENAI_MODEL: !Ref OpenAiModel
-        OPENAI_API_KEY: !Ref OpenAiApiKey
         OPENAI_BASE_URL: !If [HasBaseUrl, !Ref OpenAiBaseUrl, !Ref AWS::NoValue]
 
 Resources:
@@ -108,6 +116,63 @@ Resources:
   DeadLetters:
     Type: AWS::SQS::Queue
     Properties: { MessageRetentionPeriod: 1209600, SqsManagedSseEnabled: true }
+
+  Secret:
+    Type: AWS::SecretsManager::Secret
+    Properties:
+      Description: Written by the stack. To change a value, change its parameter.
+      SecretString: !Sub
+        - |
+          {
+            "AGENTFN_API_KEYS": "${Keys}",
+            "AGENTFN_ENCRYPTION_KEYS": "${EncryptionKeys}",
+            "AGENTFN_TELEGRAM_TOKEN": "${TelegramToken}",
+            "AGENTFN_TELEGRAM_SECRET": "${TelegramSecret}",
+            "OPENAI_API_KEY": "${OpenAiApiKey}"
+          }
+        - Keys: !If [TakesKeys, !Ref ApiKeys, ""]
+
+  # An instance reads its secrets once, so a withdrawn key would go on working for hours. This gets a new id whenever a
+  # secret changes. The id is one of the functions' variables, and Lambda replaces every instance when those change.
+  SecretsRevision:
+    Type: AWS::CloudFormation::CustomResource
+    DependsOn: Secret
+    Properties:
+      ServiceToken: !GetAtt NewRevision.Arn
+      ServiceTimeout: 120
+      Watched:
+        - !Ref ApiKeys
+        - !Ref EncryptionKeys
+        - !Ref TelegramToken
+        - !Ref TelegramSecret
+        - !Ref OpenAiApiKey
+        - !Ref OwnSecretRevision
+
+  NewRevision:
+    Type: AWS::Lambda::Function
+    Properties:
+      Role: !GetAtt NewRevisionRole.Arn
+      Runtime: python3.13
+      Handler: index.handler
+      Timeout: 30
+      Code:
+        ZipFile: |
+          import json
+          import urllib.request
+
+          def handler(event, context):
+              answer = {name: event[name] for name in ("StackId", "RequestId", "LogicalResourceId")}
+              answer |= {"Status": "SUCCESS", "PhysicalResourceId": "revision", "Data": {"Id": event["RequestId"]}}
+              body, headers = json.dumps(answer).encode(), {"Content-Type": ""}
+              urllib.request.urlopen(urllib.request.Request(event["ResponseURL"], body, headers, method="PUT")).close()
+
+  # It may do nothing, not even write a log.
+  NewRevisionRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{ Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }]
 
   Web:
     Type: AWS::Serverless::Function
@@ -168,6 +233,9 @@ Resources:
             Action: [sqs:GetQueueUrl, sqs:SendMessage]
             Resource: !GetAtt Queue.Arn
           - Effect: Allow
+            Action: [secretsmanager:GetSecretValue]
+            Resource: [!Ref Secret, !If [HasOwnSecret, !Ref OwnSecret, !Ref AWS::NoValue]]
+          - Effect: Allow
             Action: [logs:CreateLogStream, logs:PutLogEvents]
             Resource: !GetAtt Logs.Arn
 
@@ -205,3 +273,6 @@ Outputs:
   Store:
     Description: AGENTFN_STORE, for `agentfn doctor`, `export` and `erase`.
     Value: !Sub dynamodb:${Table}
+  Secrets:
+    Description: AGENTFN_AWS_SECRETS, which gives those commands the encryption keys.
+    Value: !Sub ${Secret},${OwnSecret}

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 import re
 from types import SimpleNamespace
 
@@ -26,7 +27,7 @@ class Stack:
 
     def __init__(self, table="Table", **parameters):
         defaults = {name: each["Default"] for name, each in TEMPLATE["Parameters"].items() if "Default" in each}
-        self._values = {**defaults, **parameters, "Table": table, "AWS::NoValue": _NOTHING}
+        self._values = {**defaults, **parameters, "Table": table, "Secret": f"{table}-secret", "AWS::NoValue": _NOTHING}
         self.resources = self._resolve(_transformed()["Resources"])
 
     def __getitem__(self, name):
@@ -39,12 +40,21 @@ class Stack:
     def env(self, function):
         return self[function]["Environment"]["Variables"]
 
+    def variables(self, function):
+        """All that the function reads: its environment, and the stack's secret."""
+        return {**self.env(function), **json.loads(self["Secret"]["SecretString"])}
+
     def allowed(self, function):
         """Every (action, resource) that the function's role grants."""
         role = self[self[function]["Role"].removesuffix(".Arn")]
         policies = [*role.get("Policies", []), *(self[name] for name in role["ManagedPolicyArns"])]
         statements = [statement for policy in policies for statement in policy["PolicyDocument"]["Statement"]]
-        return {(action, statement["Resource"]) for statement in statements for action in statement["Action"]}
+        return {
+            (action, resource)
+            for each in statements
+            for action in each["Action"]
+            for resource in (each["Resource"] if isinstance(each["Resource"], list) else [each["Resource"]])
+        }
 
     def _resolve(self, node):
         resolve = self._resolve
@@ -53,8 +63,10 @@ class Stack:
                 return self._values.get(name, name)
             case {"Fn::GetAtt": path}:
                 return ".".join(path)
+            case {"Fn::Sub": [text, given]}:
+                return re.sub(r"\$\{(.*?)\}", lambda found: resolve(given.get(found[1], {"Ref": found[1]})), text)
             case {"Fn::Sub": text}:
-                return re.sub(r"\$\{(.*?)\}", lambda found: resolve({"Ref": found[1]}), text)
+                return resolve({"Fn::Sub": [text, {}]})
             case {"Fn::If": [condition, yes, no]}:
                 return resolve(yes if resolve({"Condition": condition}) else no)
             case {"Condition": str(name)} if len(node) == 1:

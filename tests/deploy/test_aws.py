@@ -46,7 +46,7 @@ def test_authentication_must_be_chosen_and_given():
     assert Stack(Authentication="tokens").refusals() == ["Tokens need Issuers.", "Tokens need Audience."]
     for given in (KEYS, TOKENS):
         assert not Stack(**given).refusals()
-        assert not Authenticator(Settings.load(Stack(**given).env("Web")), local=True).open
+        assert not Authenticator(Settings.load(Stack(**given).variables("Web")), local=True).open
 
 
 def test_a_token_needs_a_scope_unless_that_is_turned_off_by_name():
@@ -58,13 +58,48 @@ def test_a_token_needs_a_scope_unless_that_is_turned_off_by_name():
 def test_each_parameter_becomes_the_setting_of_its_name():
     parameters = {name.removeprefix("AGENTFN_").title().replace("_", ""): name for name in SETTINGS}
     given = {name: f"the {name}" for name in parameters if name in TEMPLATE["Parameters"]}
-    left_out = {"Store", "TurnSeconds", "LeaseSeconds", "BusySeconds", "PlatformIdentity", "TelegramApi"}
+    left_out = {"Store", "TurnSeconds", "LeaseSeconds", "BusySeconds", "PlatformIdentity", "TelegramApi", "AwsSecrets"}
     assert set(parameters) - set(given) == left_out
     for function in ("Web", "Worker"):
-        env = Stack(Authentication="both", **given).env(function)
+        env = Stack(Authentication="both", **given).variables(function)
         assert {name: env[parameters[name]] for name in given} == given
+
+
+def test_each_secret_is_hidden_is_in_no_variable_and_restarts_the_functions_when_it_changes():
     hidden = {name for name, each in TEMPLATE["Parameters"].items() if each.get("NoEcho")}
-    assert hidden == {name for name in TEMPLATE["Parameters"] if re.search("Key|Token|Secret", name)}
+    assert hidden == {name for name in TEMPLATE["Parameters"] if re.search("(Keys?|Token|Secret)$", name)} - {
+        "OwnSecret"
+    }
+    stack = Stack(Authentication="keys", **{name: f"private {name}" for name in hidden})
+    assert {name for name in stack.resources if "private" in str(stack[name])} == {"Secret", "SecretsRevision"}
+    assert set(json.loads(stack["Secret"]["SecretString"]).values()) <= set(stack["SecretsRevision"]["Watched"])
+    assert all("SecretsRevision.Id" in stack.env(function).values() for function in ("Web", "Worker"))
+    assert not Stack(**TOKENS, ApiKeys="old=key").variables("Web")["AGENTFN_API_KEYS"]
+    for name in hidden:
+        allowed = [chr(n) for n in range(128) if re.fullmatch(TEMPLATE["Parameters"][name]["AllowedPattern"], chr(n))]
+        assert allowed == [each for each in map(chr, range(127)) if json.dumps(each) == f'"{each}"']
+
+
+def test_each_change_of_a_secret_gets_a_new_revision():
+    def bucket(exchange):  # The address is signed for a PUT with no content type.
+        answers.append(json.loads(exchange.body))
+        exchange.reply(200 if exchange.command == "PUT" and not exchange.headers["content-type"] else 403, b"", [])
+
+    exec(Stack(**KEYS)["NewRevision"]["Code"]["ZipFile"], code := {})
+    answers, ids = [], {"StackId": "stack", "LogicalResourceId": "SecretsRevision"}
+    with WebServer(bucket) as server:
+        for kind in ("Create", "Update", "Delete"):
+            code["handler"]({**ids, "RequestType": kind, "RequestId": kind, "ResponseURL": server.url}, None)
+            same = {**ids, "Status": "SUCCESS", "PhysicalResourceId": "revision"}
+            assert answers.pop() == {**same, "RequestId": kind, "Data": {"Id": kind}}
+
+
+def test_both_functions_may_read_a_secret_of_the_users_own():
+    stack = Stack(**KEYS, OwnSecret=(arn := "arn:aws:secretsmanager:us-east-1:123456789012:secret:shop-AbCdEf"))
+    assert re.fullmatch(TEMPLATE["Parameters"]["OwnSecret"]["AllowedPattern"], arn)
+    for function in ("Web", "Worker"):
+        readable = {resource for action, resource in stack.allowed(function) if action.startswith("secretsmanager")}
+        assert readable == set(Settings.load(stack.env(function)).aws_secrets) == {"Table-secret", arn}
 
 
 def test_each_time_limit_fits_inside_the_next():
@@ -104,17 +139,49 @@ def bundle(new_project):
         (project / name).parent.mkdir(parents=True, exist_ok=True)
         (project / name).write_text("")
     with (project / "requirements.txt").open("a") as file:
-        file.write("tenacity\n")
+        file.write("six\n")
     run(sys.executable, project / "infra/bundle.py", "--local")
     return project / "dist/lambda"
 
 
-def test_the_bundle_fits_in_lambda_with_room_for_the_users_packages(bundle):
-    assert sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file()) < (250 - 25) * 2**20
+def test_a_new_projects_bundle_is_under_100_mb(bundle):
+    assert sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file()) < 100_000_000
+
+
+def test_what_was_cut_down_still_works(bundle):
+    code = """
+import httptools, mcp, regex, tenacity, yaml, zstandard
+import agentfn_serve.a2a.handler, agentfn_serve.mcp, opentelemetry.exporter.otlp.proto.http.trace_exporter
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+key, nonce = AESGCM(bytes(32)), bytes(12)
+text = zstandard.decompress(key.decrypt(nonce, key.encrypt(nonce, zstandard.compress(b"a: b"), None), None))
+print(regex.sub("b", "c", yaml.load(text, yaml.CSafeLoader)["a"]))
+"""
+    assert run(*BARE_PYTHON, "-c", code, cwd=bundle).stdout == "c\n"
+
+
+@pytest.mark.parametrize(
+    ("requirement", "code", "kept"),
+    [
+        ("", "# No boto3 here.", []),
+        ("", "def upload():\n    import os, boto3", ["botocore/data/s3"]),
+        ("s3transfer\nuvicorn[standard]", "", ["botocore/data/s3", "uvloop"]),
+    ],
+)
+def test_nothing_is_cut_that_the_users_code_or_packages_need(new_project, requirement, code, kept):
+    project = new_project()
+    with (project / "requirements.txt").open("a") as file:
+        file.write(requirement)
+    (project / "tools.py").write_text(code)
+    script, cuttable = runpy.run_path(str(project / "infra/bundle.py")), ["botocore/data/s3", "uvloop"]
+    for folder in cuttable:
+        (script["BUNDLE"] / folder).mkdir(parents=True)
+    script["slim"]([], script["copy_project"]())
+    assert [folder for folder in cuttable if (script["BUNDLE"] / folder).exists()] == kept
 
 
 def test_the_bundle_holds_the_users_files_and_packages_but_no_secret_and_no_azure(bundle):
-    assert all((bundle / name).exists() for name in ["docs/faq.md", "tenacity"])
+    assert all((bundle / name).exists() for name in ["docs/faq.md", "six.py"])
     assert [name for name in [*PRIVATE, "azure", "azurefunctions", "msal", "dist"] if (bundle / name).exists()] == []
 
 
@@ -138,11 +205,13 @@ class Recorder(Service):
 
     def _forward(self, exchange):
         api, _, call = exchange.headers["x-amz-target"].partition(".")
-        service, resource = ("sqs", "Queue.Arn") if api == "AmazonSQS" else ("dynamodb", "Table.Arn")
+        others = {"AmazonSQS": ("sqs", "Queue.Arn"), "secretsmanager": ("secretsmanager", None)}
+        service, resource = others.get(api, ("dynamodb", "Table.Arn"))
         body = json.loads(exchange.body)
         parts = [(f"{kind}Item", part) for item in body.get("TransactItems", []) for kind, part in item.items()]
         for action, part in parts or [(call, body)]:
-            named = part.get("TableName") or part.get("QueueName") or part["QueueUrl"].rpartition("/")[2]
+            named = part.get("TableName") or part.get("QueueName") or part.get("SecretId")
+            named = named or part["QueueUrl"].rpartition("/")[2]
             self.calls.add((f"{service}:{action}", resource if named == self._name else named))
         reply = self._moto.post("/", content=exchange.body, headers=dict(exchange.headers))
         exchange.reply(reply.status_code, reply.content, [(k, v) for k, v in reply.headers.items() if "x-amz" in k])
@@ -176,12 +245,14 @@ def runtime_client(tmp_path_factory):
 
 
 def deploy(moto, model, **parameters):
-    """A stack whose table and queue moto has made from the template's own properties."""
+    """A stack whose table, queue and secret moto has made from the template's own properties."""
     models = {"OpenAiBaseUrl": model.base_url, "OpenAiModel": model.env["OPENAI_MODEL"], "OpenAiApiKey": "model-key"}
     stack = Stack(store_name(), **KEYS, **models, **parameters)
     table = {name: stack["Table"][name] for name in ("AttributeDefinitions", "KeySchema", "BillingMode")}
     moto.client("dynamodb").create_table(TableName=Settings.load(stack.env("Web")).store.name, **table)
     moto.client("sqs").create_queue(QueueName=stack["Queue"]["QueueName"])
+    [secret] = Settings.load(stack.env("Web")).aws_secrets
+    moto.client("secretsmanager").create_secret(Name=secret, SecretString=stack["Secret"]["SecretString"])
     return stack
 
 
@@ -216,6 +287,8 @@ def test_a_deployment_serves_with_exactly_the_calls_that_its_roles_allow(
         later = client.responses.create(model="support", input="two", conversation=thread, background=True)
         assert worker.pump(sqs, queue) == 1
         assert client.responses.retrieve(later.id).output_text == "heard: one | two"
+
+        assert {request.headers["authorization"] for request in model.requests} == {"Bearer model-key"}
 
         lost = client.responses.create(model="support", input="lost", background=True)
         sqs.purge_queue(QueueUrl=sqs.get_queue_url(QueueName=queue)["QueueUrl"])

@@ -22,7 +22,7 @@ def test_azd_reads_each_variable_that_the_user_is_told_to_set(text):
 def test_the_sam_command_gives_a_stack_with_a_key_and_a_model(text):
     stack = Stack(**dict(pair.split("=", 1) for pair in re.search("--parameter-overrides (.*)", text)[1].split()))
     assert not stack.refusals()
-    assert all(stack.env("Web")[name] for name in ("AGENTFN_API_KEYS", "OPENAI_MODEL", "OPENAI_API_KEY"))
+    assert all(stack.variables("Web")[name] for name in ("AGENTFN_API_KEYS", "OPENAI_MODEL", "OPENAI_API_KEY"))
 
 
 def test_the_images_command_refuses_to_start_without_authentication(from_wheel, tmp_path):
