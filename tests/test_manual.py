@@ -23,6 +23,7 @@ def sample():
         ("approvals.md", ["refunded A123 for local:user", "refunded A123 for alice"]),
         ("workflows.md", ["Ordered 2 tea"]),
         ("background.md", ["order A123 is on its way\ncompleted"]),
+        ("failures.md", ["three failed with builtins.ValueError"]),
         ("hooks.md", ["billed "]),
         ("migrating.md", ['"I like tea", "What do I like?"']),
     ],

@@ -54,6 +54,11 @@ class _App:
         # A copy, so that an app that mounts this one neither sees these changes nor handles its errors.
         scope = {**scope, "path": path, "app": self, "starlette.exception_handlers": ({}, {})}
         name = protocol_at(path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path)
+        # Telegram's users may be anyone, even when the server is on a developer's own machine.
+        with telemetry.show_causes(self._authenticator.serves_developer and name != "telegram"):
+            return await self._serve(name, scope, receive, send)
+
+    async def _serve(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         connection, protocol = Connection(receive, send), None
         try:
             protocol = self._loaded.get(name) or self._load(name)
@@ -63,6 +68,7 @@ class _App:
                 await connection.serve(protocol.router, scope)
         except Exception as cause:
             error = _public(cause, scope)
+            error = error if isinstance(cause, HTTPException) else telemetry.with_cause(error, cause)
             # This frame and the error hold each other, and through its traceback, the body, until a collection.
             cause.__traceback__ = cause.__context__ = cause.__cause__ = None
             if connection.started:

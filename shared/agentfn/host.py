@@ -228,6 +228,13 @@ class Host:
         space = Owner.of(owner, user)
         return export(self._engine.store, space, "" if user is None else f"{space.user}.", everything, after)
 
+    async def export_turn(self, owner: str, turn_id: str, user: str | None = None) -> dict[str, Any]:
+        """For an operator: one turn's record, as in an export. Without `user`, it may be any of the owner's users'."""
+        from agentfn.admin.export import export_turn
+
+        space = Owner.of(owner, user)
+        return await export_turn(self._engine.store, space, "" if user is None else f"{space.user}.", turn_id)
+
     def erase(self, owner: str, user: str | None = None) -> AsyncIterator[int]:
         """For an operator: `Space.erase` for an owner key."""
         return Space(Access(self._engine, Caller(owner, user), Owner.of(owner, user), None)).erase()

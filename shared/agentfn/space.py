@@ -27,6 +27,7 @@ from agentfn.threads.reading import read_turn
 from agentfn.threads.records import Head, Open, TurnRow
 from agentfn.threads.removal import mark_deleted, sweep
 from agentfn.threads.thread import ALL_TURNS, Change, Thread, no_such_thread
+from agentfn.threads.unfinished import with_record
 from agentfn.transcript import one_call_each
 from agentfn.turn import Event, ThreadInfo, Turn
 
@@ -113,8 +114,8 @@ class Space:
     async def ancestors(self, turn_id: str, *, last: int | None = None) -> list[Turn]:
         """A turn and those that it saw, oldest first: all of them, or the last few."""
         thread, ref, found = await self._access.find_turn(turn_id)
-        if isinstance(found, Open):
-            return [await read_turn(thread, found)]
+        if isinstance(found, Open) or not found.in_history:
+            return [await with_record(thread, ref.position, await read_turn(thread, found))]
         return _shown(thread, thread.live(thread.head), await ancestors(thread, ref.position, last))
 
     async def all_turns(self, thread: str, target: str | None = None, *, since: str | None = None) -> list[Turn]:
@@ -132,8 +133,8 @@ class Space:
         return sorted([*_shown(found, head, ended), *opened], key=lambda turn: turn.id)
 
     async def turn(self, turn_id: str) -> Turn:
-        thread, _, found = await self._access.find_turn(turn_id)
-        return await read_turn(thread, found)
+        thread, ref, found = await self._access.find_turn(turn_id)
+        return await with_record(thread, ref.position, await read_turn(thread, found))
 
     def follow(self, turn_id: str) -> TurnStream:
         """A turn's events from its start, on any instance. Closing the stream does not cancel the turn."""

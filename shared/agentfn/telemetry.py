@@ -7,20 +7,22 @@ import functools
 import itertools
 import logging
 import time
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from agent_framework.observability import OBSERVABILITY_SETTINGS
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agentfn import framework_telemetry
+from agentfn import causes, framework_telemetry
 from agentfn.errors import AgentfnError
 from agentfn.ids import TurnRef
 from agentfn.turn import Turn
 
+show_causes = causes.in_full
+with_cause = causes.with_cause
 log = logging.getLogger("agentfn")
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1800)
@@ -78,7 +80,7 @@ def traceparent() -> str | None:
 def watch(target: str, *, queued_id: str | None = None, parent: str | None = None) -> Iterator[None]:
     """Report the turn that runs in this block. A background turn gives its id, and its stored `traceparent`."""
     traced, metered = _is_set(trace.get_tracer_provider()), _is_set(metrics.get_meter_provider())
-    framework_telemetry.adjust(observed=traced or metered, in_turn=_REPORT.get)
+    framework_telemetry.adjust(observed=traced or metered, in_turn=_in_private_turn)
     report = Report(
         target=target,
         protocol=None if queued_id else _ORIGIN.get()[0],
@@ -136,29 +138,13 @@ def count_conflict() -> None:
 
 
 def log_failure(what: str, error: BaseException, turn_id: str | None = None) -> None:
-    """Log where an error came from, but not its text, which may quote a prompt or a key."""
-    lines, seen = list[str](), set[int]()
-    cause: BaseException | None = error
-    while cause is not None and id(cause) not in seen:
-        seen.add(id(cause))
-        kind = type(cause)
-        status = getattr(cause, "status_code", None)
-        detail = f": {cause}" if _safe_to_quote(cause) else f" (HTTP {status})" if isinstance(status, int) else ""
-        lines.append(f"{kind.__module__}.{kind.__qualname__}{detail}")
-        frames = traceback.StackSummary.extract(traceback.walk_tb(cause.__traceback__), lookup_lines=False)
-        lines += [f"  at {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames[-4:]]
-        cause = cause.__cause__
-    log.error("%s\n%s", what, "\n".join(lines), extra={"turn_id": turn_id} if turn_id else None)
+    """Log where an error came from. Its text may quote a prompt or a key, so by default that is left out."""
+    whole = causes.is_in_full() or OBSERVABILITY_SETTINGS.enable_sensitive_data
+    log.error("%s\n%s", what, causes.describe(error, whole=whole), extra={"turn_id": turn_id} if turn_id else None)
 
 
-def _safe_to_quote(error: BaseException) -> bool:
-    """agentfn's own errors, and mistakes in source files. Code or a name that was made at run time may be a prompt."""
-    if isinstance(error, NameError | AttributeError):
-        codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
-        return any(error.name in code.co_names and not code.co_filename.startswith("<") for code in codes)
-    if isinstance(error, SyntaxError):
-        return (error.filename or "").endswith(".py")
-    return isinstance(error, ImportError) or type(error).__module__.partition(".")[0] == "agentfn"
+def _in_private_turn() -> bool:
+    return _REPORT.get() is not None and not causes.is_in_full()
 
 
 def _is_set(provider: object) -> bool:

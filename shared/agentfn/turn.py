@@ -149,7 +149,10 @@ class Usage(Struct, frozen=True, array_like=True):
 
 @dataclass(frozen=True, kw_only=True)
 class Turn:
-    """One run of a target. An open turn has no output yet, and a failed or cancelled one keeps no content."""
+    """One run of a target. An open turn has no output yet.
+
+    A failed or cancelled turn is not history. Read back by `Space.turn`, it has its input and its output so far.
+    """
 
     id: str
     thread_id: str
@@ -170,6 +173,8 @@ class Turn:
     usage: Usage = field(default_factory=Usage)
     cut_short: Literal["length", "content_filter"] | None = None
     error: AgentfnError | None = None
+    cause: str | None = None
+    """For a failed turn from `Space.turn`: each exception's type and place, and what the provider called its error."""
     answers: Mapping[str, Any] = field(default_factory=dict)
     """The approvals and workflow requests that this turn answered, in JSON form."""
     shared: Any = None
@@ -185,7 +190,9 @@ class Turn:
 
     @property
     def text(self) -> str:
-        """The answer, with a blank line between its parts."""
+        """The answer, with a blank line between its parts. A turn that failed has none, whatever it had said so far."""
+        if self.error:
+            return ""
         return "\n\n".join(part.text for part in self._answer)
 
     @property

@@ -42,6 +42,8 @@ class Authenticator:
         authenticates = custom is not None or bool(settings.api_keys or settings.issuers or settings.platform_identity)
         self.open = local and not authenticates and settings.platform is None
         """Nothing authenticates, and every request is the one local caller's."""
+        self.serves_developer = self.open
+        """The only caller is the person who runs the server, who may be shown why a request failed."""
         if not (authenticates or self.open or TelegramSettings.of(settings).token):
             raise SetupError(
                 "Nothing authenticates callers. Set AGENTFN_API_KEYS (name=key), or AGENTFN_ISSUERS and "

@@ -122,7 +122,9 @@ def _local(arguments: argparse.Namespace, runner: asyncio.Runner, cleanup: ExitS
     cleanup.callback(lambda: runner.run(host.close()))
     runner.run(host.setup())
     # Whoever can run the app can read its store. As the local caller, they share threads with `agentfn serve`.
-    app = build_app(host, Authenticator(host.settings, lambda _: LOCAL_CALLER))
+    authenticator = Authenticator(host.settings, lambda _: LOCAL_CALLER)
+    authenticator.serves_developer = True
+    app = build_app(host, authenticator)
     headers = _user(arguments.user, host.settings.user_header)
     return httpx2.AsyncClient(base_url="http://localhost", headers=headers, transport=InProcess(app))
 

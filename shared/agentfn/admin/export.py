@@ -11,14 +11,16 @@ import msgspec
 from agentfn.errors import Invalid, NotFound
 from agentfn.ids import LAST_POSITION
 from agentfn.threads import views
+from agentfn.threads.addresses import turn_ref
 from agentfn.threads.listing import listed
 from agentfn.threads.metadata import read_metadata
-from agentfn.threads.owner import Owner, is_collection
+from agentfn.threads.owner import Owner, is_collection, parse_index_key
 from agentfn.threads.reading import read_turn
 from agentfn.threads.records import OWNER_RECORDS, Head, OwnerRecordRow, TurnRow, turn_key
 from agentfn.threads.state import load_state
 from agentfn.threads.store import ThreadStore
-from agentfn.threads.thread import Thread
+from agentfn.threads.thread import Thread, no_such_turn
+from agentfn.threads.unfinished import with_record
 from agentfn.turn import Turn
 
 _AT_ONCE = 25
@@ -57,6 +59,19 @@ async def export(
                 store.remember(thread.partition, None)
 
 
+async def export_turn(store: ThreadStore, owner: Owner, prefix: str, turn_id: str) -> dict[str, Any]:
+    """One turn's record. Its id does not say which of the owner's users it belongs to, so the index is searched."""
+    ref = turn_ref(turn_id)
+    async for rows in store.scan(owner.index, prefix, page=1000):
+        for partition in {parse_index_key(row.key)[0] for row in rows if f".{ref.thread}." in row.key}:
+            thread = Thread(store, partition)
+            head = await thread.refresh()
+            found = head and not head.deleted and (head.entry(ref.position) or await thread.turn(ref.position))
+            if found and found.nonce == ref.nonce:
+                return _turn_record(await with_record(thread, ref.position, await read_turn(thread, found)))
+    raise no_such_turn()
+
+
 async def _owner_records(collection: Thread, head: Head, after: str) -> AsyncIterator[dict[str, Any]]:
     async for rows in collection.store.scan(
         collection.partition, OWNER_RECORDS, after and OWNER_RECORDS + after, _AT_ONCE
@@ -84,7 +99,8 @@ async def _turns(thread: Thread, head: Head, below: int) -> AsyncIterator[tuple[
                 if (entry := waiting.pop()).position > row.position:
                     yield entry.position, await read_turn(thread, entry)
             if not row.blank and row.generation == head.generation:
-                yield row.position, views.ended_turn(thread.id, head.target or "", row)
+                turn = views.ended_turn(thread.id, head.target or "", row)
+                yield row.position, await with_record(thread, row.position, turn)
     for entry in reversed(waiting):
         yield entry.position, await read_turn(thread, entry)
 
@@ -123,5 +139,6 @@ def _turn_record(turn: Turn) -> dict[str, Any]:
         "shared": turn.shared,
         "usage": msgspec.structs.asdict(turn.usage),
         "error": turn.error.message if turn.error else None,
+        "cause": turn.cause,
         "extra": turn.extra,
     }

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from agentfn import telemetry
+from agentfn import causes, telemetry
 from agentfn.background.outbox import new_rows
 from agentfn.engine import end
 from agentfn.engine.attempt import Attempt
@@ -42,6 +42,7 @@ class _Arguments(Struct, omit_defaults=True):
     context: str | None = None
     shared: msgspec.Raw = msgspec.Raw(b"null")
     start_over: bool = False
+    causes_in_full: bool = False
 
 
 def job_of(request: TurnRequest) -> Job:
@@ -57,9 +58,15 @@ def job_of(request: TurnRequest) -> Job:
         request.context,
         msgspec.Raw(request.shared),
         request.start_over,
+        causes.is_in_full(),
     )
     input, trace = encode_messages(request.input), telemetry.traceparent()
     return Job(input=input, arguments=to_json(arguments), extra=request.extra, trace=trace)
+
+
+def shows_causes(job: Job) -> bool:
+    """Whether the turn was sent by a developer at their own machine."""
+    return msgspec.json.decode(job.arguments, type=_Arguments).causes_in_full
 
 
 def request_of(job: Job, target: str, entry: Open) -> TurnRequest:

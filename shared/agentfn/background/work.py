@@ -10,7 +10,7 @@ from dataclasses import replace as with_fields
 from msgspec.structs import replace
 
 from agentfn import limits, telemetry
-from agentfn.background.accept import request_of
+from agentfn.background.accept import request_of, shows_causes
 from agentfn.background.event_log import EventLog
 from agentfn.background.groups import merge_group
 from agentfn.background.migration import move_to_outbox
@@ -153,7 +153,10 @@ async def _run(engine: Engine, lease: Lease, stop: Stop, dispatch: Dispatch | No
         name = lease.check(lease.thread.head).target or ""
         target = engine.targets.get(name) or _RemovedTarget(name=name)
         request = request_of(job, target.name, lease.entry)
-        with telemetry.watch(target.name, queued_id=lease.ref.id, parent=job.trace):
+        with (
+            telemetry.show_causes(shows_causes(job)),
+            telemetry.watch(target.name, queued_id=lease.ref.id, parent=job.trace),
+        ):
             await run_attempt(
                 Attempt(engine, target, request, stop, lease.ref, lease.entry, lease, begun=True), listener
             )

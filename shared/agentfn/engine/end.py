@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace as with_fields
 
-from agentfn import telemetry
+from agentfn import causes, telemetry
 from agentfn.engine.attempt import Attempt, Listener
 from agentfn.engine.claiming import claim_after_running
 from agentfn.engine.line import wake_next
@@ -24,10 +24,13 @@ from agentfn.threads.claim import Repeat
 from agentfn.threads.ending import Lost, empty_row
 from agentfn.threads.erasure import Removed
 from agentfn.threads.ledger import already_answered
-from agentfn.threads.records import TurnRow
+from agentfn.threads.records import TurnRow, Unfinished
 from agentfn.threads.rewrite import correct_usage
 from agentfn.threads.state import stage_state
+from agentfn.threads.unfinished import add_record
 from agentfn.turn import Turn
+
+_LONGEST_CAUSE = 20_000
 
 
 async def commit(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Listener) -> TurnRow:
@@ -72,7 +75,11 @@ async def after_error(attempt: Attempt, cause: BaseException) -> Turn | None:
             attempt.lease.stop_renewing()
             await attempt.lease.write(holder=None, attempts=attempt.entry.attempts - (reason == "shutdown"))
             return None
-        return await finish(attempt, await _fail(attempt, error, abandoned=reason in ("left", "shutdown")))
+        record = _record(attempt, None if reason else cause)
+        turn = await finish(attempt, await _fail(attempt, error, record, abandoned=reason in ("left", "shutdown")))
+        if turn.error and error:  # The stored message may have had to leave the cause out.
+            turn.error.message, turn.error.args = error.message, error.args
+        return turn
     except Lost:
         return await _ended_elsewhere(attempt)
 
@@ -123,7 +130,21 @@ def _error_for(attempt: Attempt, cause: BaseException) -> AgentfnError | None:
     error = public_error(cause)
     if (error is not cause or error.status >= 500) and not isinstance(error, Lost):
         telemetry.log_failure(f"Turn {attempt.ref.id} of {attempt.target.name} failed.", cause, attempt.ref.id)
-    return error
+    return causes.with_cause(error, cause)
+
+
+def _record(attempt: Attempt, cause: BaseException | None) -> Unfinished | None:
+    """What a turn that did not finish keeps for its owner to read."""
+    if attempt.request.keep != "all":
+        return None
+    context, record = attempt.context, Unfinished()
+    if context and (input := context.so_far.input()) is not None:
+        output = msgspec.json.encode(context.so_far.output(context.output))
+        record = Unfinished(input=encode_messages(input), output=output)
+    if cause is not None:  # A traceback may quote the input, so it is kept only where that is.
+        text = causes.describe(cause, whole=causes.is_in_full() and record != Unfinished())
+        record = with_fields(record, cause=text[-_LONGEST_CAUSE:].encode(errors="replace").decode())
+    return None if record == Unfinished() else record
 
 
 def _is_kept(attempt: Attempt, outcome: Outcome) -> bool:
@@ -147,7 +168,7 @@ async def _withdraw(attempt: Attempt) -> None:
             telemetry.log_failure("A refused turn could not be withdrawn.", error)
 
 
-async def _fail(attempt: Attempt, error: AgentfnError | None, *, abandoned: bool) -> TurnRow:
+async def _fail(attempt: Attempt, error: AgentfnError | None, record: Unfinished | None, *, abandoned: bool) -> TurnRow:
     """Store the turn as failed or, with no error, as cancelled."""
     fields: dict[str, Any] = {"abandoned": abandoned, "usage": attempt.meter.total()}
     if attempt.request.keep == "all":
@@ -156,7 +177,7 @@ async def _fail(attempt: Attempt, error: AgentfnError | None, *, abandoned: bool
         error.tools_ran = attempt.tools_ran
     if attempt.lease:
         try:
-            return await attempt.lease.fail(error, **fields)
+            return await attempt.lease.fail(error, record, **fields)
         except Exception as failure:
             if isinstance(failure, Lost) or attempt.entry.background:
                 raise
@@ -179,6 +200,9 @@ async def _ended_elsewhere(attempt: Attempt) -> Turn | None:
             return None
         elif (stored := await lease.thread.turn(attempt.entry.position)) and not (stored.blank and stored.in_history):
             row = stored
+            if row.status == "cancelled" and (record := _record(attempt, None)):
+                with contextlib.suppress(AgentfnError):
+                    await add_record(lease.thread, attempt.ref, record)
             if not row.in_history and usage.total_tokens > row.usage.total_tokens:
                 row = with_fields(row, usage=usage)
                 with contextlib.suppress(AgentfnError):

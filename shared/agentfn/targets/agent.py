@@ -19,10 +19,11 @@ from agentfn.targets.agent_source import AgentSource
 from agentfn.targets.answers import Decision
 from agentfn.targets.attachments import apis_of, deliverable
 from agentfn.targets.base import Outcome, Plan, Target, TurnContext, TurnInput
-from agentfn.targets.guard import TOOL_GUARD, TRANSCRIPT_GUARD, chat_agents_in, install
+from agentfn.targets.guard import TOOL_GUARD, TRANSCRIPT_GUARD, chat_agents_in, has_guardrails, install
 from agentfn.targets.options import declare, refuse_taken_names, under_agent
 from agentfn.targets.output import Output
 from agentfn.targets.session import decode_session, encode_session
+from agentfn.targets.so_far import SoFar
 from agentfn.transcript import one_call_each, settle, without_controls
 
 _PROMPTS = ("user", "system")
@@ -108,6 +109,7 @@ class _PreparedAgent:
 
         messages, options = [*responses, *unseen, *self.new], self._run_options(resuming=bool(responses))
         context.announces_tools = context.output.streaming
+        self._keep_input(context.so_far, history)
         format = options.get("response_format") or getattr(agent, "default_options", {}).get("response_format")
         context.output.structured = structured = bool(format) and format != {"type": "text"}
         if isinstance(agent, RawAgent):
@@ -125,6 +127,18 @@ class _PreparedAgent:
         if isinstance(agent, RawAgent) and not (own_history or unseen):
             new, reply = history.as_middleware_left_them(open_calls)
         return await self._outcome(response, history, [*answers.results, *one_call_each(new)], reply)
+
+    def _keep_input(self, so_far: SoFar, history: History) -> None:
+        """Say what a failed turn may keep of its input. Once the model has been called, every guardrail has seen it."""
+
+        def screened() -> list[Message] | None:
+            reached = any(client is getattr(self.agent, "client", None) for client in so_far.clients)
+            return without_controls(history.offered) if reached and history.offered is not None else None
+
+        agents = [self.agent] if isinstance(self.agent, RawAgent) else chat_agents_in(self.agent)
+        so_far.screened = any(map(has_guardrails, agents))
+        so_far.input = screened if so_far.screened else lambda: self.new
+        history.on_offered = so_far.clients.clear  # Calls before this were agent middleware's own.
 
     def _run_options(self, *, resuming: bool) -> dict[str, Any]:
         options = dict(self.options)

@@ -1,6 +1,6 @@
 """The history of one turn of an agent: what the model is shown of the past, and what the turn adds to it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -67,6 +67,9 @@ class History(HistoryProvider):
         self.messages: list[Message] = []
         self.runs: list[tuple[list[Message], list[Message]]] = []
         """The input and the reply of each run. Middleware may make none, or several."""
+        self.offered: list[Message] | None = None
+        """The input of the first run, as agent middleware passed it on."""
+        self.on_offered: Callable[[], None] = lambda: None
         self._turn = turn
         client = getattr(agent, "client", None)
         self._strategy = getattr(agent, "compaction_strategy", None) or getattr(client, "compaction_strategy", None)
@@ -109,6 +112,9 @@ class History(HistoryProvider):
         for message in messages:
             message.additional_properties[framework.ATTRIBUTION] = attribution
         context.context_messages[SOURCE] = messages
+        if self.offered is None:
+            self.offered = context.input_messages
+            self.on_offered()
 
     async def after_run(self, *, context: SessionContext, **_: Any) -> None:
         reply = context.response.messages if context.response else []

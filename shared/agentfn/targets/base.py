@@ -18,6 +18,7 @@ from agentfn.ids import TurnRef
 from agentfn.request import TurnRequest
 from agentfn.targets.options import OptionsPolicy, allowed_options
 from agentfn.targets.output import Output
+from agentfn.targets.so_far import SoFar
 from agentfn.targets.usage import UsageMeter
 from agentfn.threads.history import Past
 from agentfn.threads.ledger import Ledger, Verdict
@@ -69,6 +70,7 @@ class TurnContext:
     reasons: dict[str, str] = field(default_factory=dict)
     """The call id and the caller's reason for each declined call, until the model has been told."""
     tools_ran: bool = False
+    so_far: SoFar = field(default_factory=SoFar)
 
 
 CONTEXT: ContextVar[TurnContext | None] = ContextVar("agentfn_context", default=None)

@@ -15,14 +15,16 @@ from agent_framework import (
     FunctionInvocationContext,
     FunctionMiddleware,
     FunctionTool,
+    HistoryProvider,
     Message,
     MiddlewareFailure,
     MiddlewareTermination,
     RawAgent,
     SessionContext,
 )
-from agent_framework.exceptions import ToolExecutionException
+from agent_framework.exceptions import ToolExecutionException, UserInputRequiredException
 
+from agentfn import telemetry
 from agentfn.blocking import in_thread, resolve
 from agentfn.errors import AgentfnError, SetupError
 from agentfn.messages import decode_messages, encode_messages
@@ -33,6 +35,7 @@ from agentfn.threads.ledger import Ledger
 from agentfn.threads.records import Effect
 from agentfn.transcript import NO_RESULT, settle
 
+_FAILED = "Error: Function failed."
 UNKNOWN_OUTCOME = (
     "The outcome of this call is unknown: it started, and its server stopped before it gave a result. "
     "It may or may not have taken effect. It was not run again."
@@ -49,17 +52,21 @@ class ToolGuard(FunctionMiddleware):
         source, name = (approval.id or "") if approval else "", context.function.name
         call_id, approval_id = framework.call_id_of(context), running.approved.get(source)
         running.output.tool_starts(call_id, name, context.arguments, approval_id, running.announces_tools)
+        running.so_far.tool_starts(call_id, name, context.arguments)
         try:
             if approval is None or running.ledger is None or not running.turn.past.asked:
                 running.tools_ran = True
-                return await call_next()
-            with running.shield():
-                await _once(running, running.ledger, effect_identity(running.turn, source), context, call_next)
+                await call_next()
+            else:
+                with running.shield():
+                    await _once(running, running.ledger, effect_identity(running.turn, source), context, call_next)
+            return running.so_far.tool_ends(call_id, context.result, failed=False)
         except _LedgerFailed as error:
             # The framework would show any other error to the model, and go on.
             raise MiddlewareFailure("The ledger could not be written.") from error.__cause__
-        except ToolExecutionException as error:
-            if framework.is_sub_agent_approval(error):
+        except Exception as error:
+            running.so_far.tool_ends(call_id, _FAILED, failed=True)
+            if isinstance(error, ToolExecutionException) and framework.is_sub_agent_approval(error):
                 advice = f"The sub-agent behind `{name}` asked for an approval. Put the approval on `{name}` itself."
                 raise MiddlewareFailure("A sub-agent cannot pause.") from SetupError(advice)
             raise
@@ -96,7 +103,7 @@ async def _once(
         await _in_ledger(ledger.finish(identity, _encode(context.result), failed=False))
         raise
     except Exception:
-        await _in_ledger(ledger.finish(identity, _encode("Error: Function failed."), failed=True))
+        await _in_ledger(ledger.finish(identity, _encode(_FAILED), failed=True))
         raise
     await _in_ledger(ledger.finish(identity, _encode(context.result), failed=False))
 
@@ -172,6 +179,15 @@ def install(agent: Any, guards: Sequence[FunctionMiddleware | ChatMiddleware] = 
         agent.context_providers = [*agent.context_providers, _GUARDS]
 
 
+def has_guardrails(agent: Any) -> bool:
+    """Whether the app has put anything between this agent's messages and its model that could redact them."""
+    middleware = [*(getattr(agent, "middleware", None) or ()), *(getattr(agent.client, "chat_middleware", None) or ())]
+    providers = [
+        each for each in agent.context_providers if each is not _GUARDS and not isinstance(each, HistoryProvider)
+    ]
+    return bool(providers) or any(each not in _BOTH and not isinstance(each, FunctionMiddleware) for each in middleware)
+
+
 def agents_in(holder: object, depth: int = 3) -> list[Any]:
     """All that runs like an agent among the attributes of an executor or of a wrapping agent, and among theirs."""
     values = getattr(holder, "__dict__", {}).values() if depth else ()
@@ -195,12 +211,23 @@ def wrap_framework_calls() -> None:
     @functools.wraps(get_response)
     def metered(*arguments: Any, **keywords: Any) -> Any:
         call = get_response(*arguments, **keywords)
-        return call if (running := CONTEXT.get()) is None else running.meter.watch(call)
+        if (running := CONTEXT.get()) is None:
+            return call
+        running.so_far.clients.append(arguments[0])
+        return running.meter.watch(call)
 
     async def on_own_thread(invoke: framework.Invoke, tool: FunctionTool, arguments: Mapping[str, Any]) -> Any:
-        if CONTEXT.get() is None or inspect.iscoroutinefunction(tool.func) or framework.runs_on_the_loop(tool):
+        if (running := CONTEXT.get()) is None:
             return await invoke(tool, arguments)
-        return await resolve(await in_thread(functools.partial(tool, **arguments)))
+        try:
+            if inspect.iscoroutinefunction(tool.func) or framework.runs_on_the_loop(tool):
+                return await invoke(tool, arguments)
+            return await resolve(await in_thread(functools.partial(tool, **arguments)))
+        except (MiddlewareTermination, UserInputRequiredException):  # How a tool ends a run, or pauses it.
+            raise
+        except Exception as error:  # The model is told only that the tool failed, and the turn goes on.
+            telemetry.log_failure(f"The tool `{tool.name}` raised an error.", error, running.turn.ref.id)
+            raise
 
     BaseChatClient.get_response = metered  # type: ignore[method-assign]
     framework.wrap_tool_calls(on_own_thread)

@@ -26,7 +26,7 @@ from agentfn.targets import attachments, checkpoints, framework
 from agentfn.targets.agent_pauses import note_decision
 from agentfn.targets.base import Outcome, Plan, Target, TurnContext, TurnInput
 from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_state
-from agentfn.targets.guard import chat_agents_in, install
+from agentfn.targets.guard import chat_agents_in, has_guardrails, install
 from agentfn.targets.options import declare, refuse_taken_names
 from agentfn.targets.workflow_events import EventWriter
 from agentfn.targets.workflow_pauses import Replies, asked_in, notes_on_tools_that_ran, read_replies
@@ -146,6 +146,7 @@ class _PreparedWorkflow:
             note_decision(context, asked_id, request, decision)
         for agent in self.agents:
             install(agent)
+        context.so_far.input, context.so_far.screened = lambda: turn.messages, any(map(has_guardrails, self.agents))
 
         writer = EventWriter(context.output, msgspec.json.decode(turn.progress.value) if turn.progress else None)
         await self._drive(context, await self._run_arguments(replies), writer)

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from agentfn import causes
 from agentfn.errors import AgentfnError, Unavailable
 from agentfn.tables import Delete, Put, Write
 from agentfn.threads.records import Failure, Head, Job, Open, TurnRow, job_key, progress_key, turn_key
@@ -104,7 +105,7 @@ def _failure_of(error: AgentfnError) -> Failure:
     return Failure(
         status=error.status,
         code=error.code,
-        message=error.message,
+        message=causes.without_cause(error.message),
         param=error.param,
         retry_after=error.retry_after,
         tools_ran=error.tools_ran,

@@ -12,7 +12,7 @@ from agentfn.errors import AgentfnError, Busy
 from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Write
 from agentfn.threads.ending import Lost, empty_row, end_expired, end_turn, put_row, without_entry
-from agentfn.threads.records import Head, Open, TurnRow, turn_key
+from agentfn.threads.records import Head, Open, TurnRow, Unfinished, turn_key, unfinished_key
 from agentfn.threads.removal import sweep
 from agentfn.threads.thread import Change, Thread
 from agentfn.turn import Usage
@@ -128,14 +128,17 @@ class Lease:
             cache.state = (row.position, state)
         self.thread.weigh()
 
-    async def fail(self, error: AgentfnError | None, **fields: Any) -> TurnRow:
+    async def fail(self, error: AgentfnError | None, record: Unfinished | None, **fields: Any) -> TurnRow:
         """End the turn as failed or, with no error, as cancelled."""
         rows: list[TurnRow] = []
+        staged = await self.thread.stage(unfinished_key(self.entry.position), record, self.check) if record else []
 
         async def decide(head: Head | None) -> Change:
             head = self.check(head)
             rows.append(empty_row(self.generation, self._current(head), self._store.clock.now(), error, **fields))
-            return end_turn(head, self.entry, rows[-1], [put_row(self.thread, rows[-1])])
+            if error and record and record.input != b"[]" and (failure := rows[-1].failure):
+                rows[-1] = replace(rows[-1], failure=replace(failure, message=error.message))  # It may quote content.
+            return end_turn(head, self.entry, rows[-1], [put_row(self.thread, rows[-1]), *staged])
 
         await self.thread.change(decide)
         return rows[-1]

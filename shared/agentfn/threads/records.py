@@ -50,6 +50,10 @@ def delivery_key(position: int) -> str:
     return f"d{position:05x}"
 
 
+def unfinished_key(position: int) -> str:
+    return f"f{position:05x}"
+
+
 def state_key(position: int) -> str:
     return f"s{position:05x}"
 
@@ -228,6 +232,14 @@ class TurnRow(Record, frozen=True, kw_only=True):
     @property
     def in_history(self) -> bool:
         return self.status in ("completed", "paused")
+
+
+class Unfinished(Record, frozen=True, kw_only=True):
+    """What a failed or cancelled turn had taken in and done, and why it failed."""
+
+    input: bytes = b"[]"
+    output: bytes = b"[]"
+    cause: str = ""
 
 
 class RetryKey(Record, frozen=True, kw_only=True):

@@ -25,6 +25,7 @@ from agentfn.threads.records import (
     scratch_prefix,
     state_key,
     turn_key,
+    unfinished_key,
 )
 from agentfn.threads.removal import sweep
 from agentfn.threads.thread import ALL_TURNS, Change, Check, Thread, no_such_turn, thread_changed
@@ -135,6 +136,8 @@ async def delete(thread: Thread, ref: TurnRef) -> None:
             blank=True,
         )
         unneeded = [] if blank.patch else [state_key(position)]
+        if not row.in_history:
+            unneeded.append(unfinished_key(position))
         if row.background:
             unneeded += [delivery_key(position), events_prefix(position), scratch_prefix(position)]
         return _Plan(blank, unneeded=unneeded, last=last if drop else None)
