@@ -19,12 +19,13 @@ from tests.support.azurite import Azurite
 from tests.support.issuer import Issuer
 from tests.support.moto import Moto
 from tests.support.platforms import provisioned
+from tests.support.postgres import Postgres
 from tests.support.process import Process, free_port, listening
 from tests.support.server import importable
 from tests.support.tools import TOOLS
 
 SIDES = ("baseline", "agentfn")
-STORES = {"sqlite": "SQLite", "azure": "Azurite", "dynamodb": "moto"}
+STORES = {"sqlite": "SQLite", "postgres": "PostgreSQL", "azure": "Azurite", "dynamodb": "moto"}
 
 _SERVE = [Path(sysconfig.get_path("scripts"), "agentfn"), "serve"]
 _COMMANDS = {
@@ -103,7 +104,7 @@ class Rig:
             if kind == "sqlite":
                 env = {"AGENTFN_STORE": f"sqlite:{Path(self.keep(tempfile.TemporaryDirectory()), 'state.db')}"}
             else:
-                env = (self._azurite if kind == "azure" else self._moto).store_env()
+                env = getattr(self, f"_{STORES[kind].lower()}").store_env()
             self._stores[kind, user] = provisioned(env)
         return self._stores[kind, user]
 
@@ -131,6 +132,10 @@ class Rig:
     @cached_property
     def _azurite(self):
         return self.keep(Azurite())
+
+    @cached_property
+    def _postgresql(self):
+        return self.keep(Postgres())
 
     @cached_property
     def _moto(self):

@@ -10,6 +10,9 @@ from tests.faults.targets import clerk
 
 
 class Witness:
+    def __init__(self):
+        self.began = set()
+
     async def think(self):
         await asyncio.sleep(random.choice((0, 0.02, 0.1, 0.4)))
 

@@ -65,6 +65,9 @@ class Table(Protocol):
 
     A method never retries. It raises `Unavailable` when the store throttled, conflicted, failed or gave no answer
     (a write may then have landed, or still land), and `SetupError` when the table is missing or access is denied.
+
+    A store that takes only so many bytes a second may have an attribute `batch_bytes`. The chunks of a large value are
+    then written and deleted in batches of that size, and not of `MAX_BATCH_BYTES`.
     """
 
     async def read(self, partition: str, start: str, end: str, limit: int) -> list[Row]:

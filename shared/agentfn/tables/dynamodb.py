@@ -1,30 +1,49 @@
 """A table in DynamoDB."""
 
 import asyncio
+import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from agentfn.backends.aws import AwsService, Rejected
+from agentfn.backends.pacing import Pacer
 from agentfn.backends.workers import unavailable
-from agentfn.tables.base import Delete, Insert, Refused, Replace, Row, Write
+from agentfn.clock import poll_delays
+from agentfn.tables.base import MAX_VALUE_BYTES, Delete, Insert, Refused, Replace, Row, Write
 
 _REFUSALS = ("ConditionalCheckFailedException", "ConditionalCheckFailed")
 _CREATE_POLLS, _CREATE_POLL_SECONDS = 120, 0.5
+# A partition serves 1,000 write units and 3,000 read units a second, however much the table may use. A write unit is
+# 1 KB, or half that in a transaction, and a read unit is 4 KB.
+_WRITE_RATE, _READ_RATE = 900, 2000
+# A scan reads one partition after another, while turns need them too.
+_SCAN_RATE = 750
+_PAGE_UNITS = 256
+"""A page ends after 1 MB, whether or not its items pass the filter."""
+_ITEM_BYTES = 300
+"""About the most that an item has beside its value."""
 
 
 class DynamoTable:
     """A row is an item with the keys `pk` and `sk`, its value in `val` and a random version in `ver`."""
 
+    batch_bytes = MAX_VALUE_BYTES
+
     def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         self._name = name
         self._service = AwsService("dynamodb", name, environ)
+        self._writes = Pacer(_WRITE_RATE, burst=600)
+        self._reads = Pacer(_READ_RATE, burst=2 * _PAGE_UNITS)
+        self._scans = Pacer(_SCAN_RATE, burst=_PAGE_UNITS)
 
     async def read(self, partition: str, start: str, end: str, limit: int) -> list[Row]:
         rows: list[Row] = []
         after: dict[str, Any] = {}
         while start <= end and len(rows) < limit:
+            await self._reads.wait(partition)
             page = await self._call(
                 "query",
                 KeyConditionExpression="pk = :p AND sk BETWEEN :a AND :z",
@@ -33,7 +52,9 @@ class DynamoTable:
                 Limit=limit - len(rows),
                 **after,
             )
-            rows += map(_row, page["Items"])
+            found = [_row(item) for item in page["Items"]]
+            self._reads.spend(partition, sum(len(row.value) + _ITEM_BYTES for row in found) / 4096)
+            rows += found
             if not (last := page.get("LastEvaluatedKey")) or last["sk"]["S"] == end:
                 break
             after = {"ExclusiveStartKey": last}
@@ -42,21 +63,26 @@ class DynamoTable:
     async def write(self, partition: str, batch: Sequence[Write]) -> str:
         version = os.urandom(12).hex()
         changes = [self._change(partition, write, version) for write in batch]
+        units = sum(_write_units(write) for write in batch) * min(len(batch), 2)
+        await self._writes.wait(partition, units)
+        if len(changes) == 1:
+            # Outside a transaction, a write costs half as much.
+            action, parameters = changes[0]
+            operation = f"{action.lower()}_item"
+        else:
+            # botocore gives each call its own idempotency token, so a resent batch meets its conditions anew.
+            operation, parameters = "transact_write_items", {"TransactItems": [dict([change]) for change in changes]}
         try:
-            if len(changes) == 1:
-                # Outside a transaction, a write costs half as much.
-                action, parameters = changes[0]
-                await self._service.call(f"{action.lower()}_item", _REFUSALS, **parameters)
-            else:
-                # botocore gives each call its own idempotency token, so a resent batch meets its conditions anew.
-                items = [{action: parameters} for action, parameters in changes]
-                await self._service.call("transact_write_items", _REFUSALS, TransactItems=items)
+            reply = await self._service.call(operation, _REFUSALS, ReturnConsumedCapacity="TOTAL", **parameters)
         except Rejected:
             raise Refused from None
+        # A delete or an overwrite costs as much as the item that was there, whose size only the service knows.
+        self._writes.spend(partition, max(0, _consumed(reply) - units))
         return "" if isinstance(batch[0], Delete) else version
 
     async def walk(self, key: str, cursor: str | None) -> tuple[list[Row], str | None]:
         after: dict[str, Any] = {"ExclusiveStartKey": _key(*cursor.split(" "))} if cursor else {}
+        await self._scans.wait("", _PAGE_UNITS)
         page = await self._call(
             "scan",
             FilterExpression="sk = :k",
@@ -78,10 +104,10 @@ class DynamoTable:
                 KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}, {"AttributeName": "sk", "KeyType": "RANGE"}],
                 BillingMode="PAY_PER_REQUEST",
             )
-        for _ in range(_CREATE_POLLS):
+        for delay in islice(poll_delays(_CREATE_POLL_SECONDS), _CREATE_POLLS):
             if await self._is_ready():
                 return
-            await asyncio.sleep(_CREATE_POLL_SECONDS)
+            await asyncio.sleep(delay)
         raise unavailable("DynamoDB", "the table is still being created")
 
     async def close(self) -> None:
@@ -118,6 +144,16 @@ class DynamoTable:
 
 def _key(partition: str, key: str) -> dict[str, dict[str, str]]:
     return {"pk": {"S": partition}, "sk": {"S": key}}
+
+
+def _write_units(write: Write) -> int:
+    return 1 if isinstance(write, Delete) else math.ceil((len(write.value) + _ITEM_BYTES) / 1024)
+
+
+def _consumed(reply: Any) -> float:
+    """The units that a write took. A transaction reports a list, with an entry for each table."""
+    used = reply.get("ConsumedCapacity") or []
+    return float(sum(each.get("CapacityUnits", 0) for each in (used if isinstance(used, list) else [used])))
 
 
 def _row(item: Any) -> Row:

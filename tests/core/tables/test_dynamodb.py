@@ -1,8 +1,10 @@
 import base64
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from agentfn.backends import pacing
 from agentfn.errors import SetupError, Unavailable
 from agentfn.tables import MAX_BATCH_BYTES, MAX_BATCH_ROWS, MAX_VALUE_BYTES, Delete, Put, Refused
 from tests.core.tables.stores import Cloud, table_of
@@ -105,3 +107,52 @@ async def test_a_profile_in_the_given_variables_is_used(tmp_path, monkeypatch):
         await table_of({**env, "AWS_PROFILE": "work", "AWS_CONFIG_FILE": str(config)}).write("p", BATCH)
     credential = cloud.requests[0][1]["authorization"].split("=")[1].split("/")
     assert (credential[0], credential[2]) == ("work", "eu-west-1")
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds for which the table paced itself. They pass at once."""
+    waited = []
+
+    async def sleep(seconds):
+        waited.append(seconds)
+
+    monkeypatch.setattr(pacing, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: sum(waited)))
+    return waited
+
+
+async def test_large_writes_keep_to_a_partitions_rate_and_hold_up_no_other(waits):
+    with Cloud((200, {})) as cloud:
+        table = cloud.table("dynamodb")
+        for _ in range(20):
+            await table.write("p", BATCH)
+        assert waits == []
+        for _ in range(8):
+            await table.write("p", [Put("a", b""), Put("x", bytes(MAX_VALUE_BYTES))])
+        assert 800 < 7 * 512 / sum(waits) < 1000
+        waited = len(waits)
+        await table.write("other", [Put("x", bytes(MAX_VALUE_BYTES))])
+        assert len(waits) == waited
+
+
+@pytest.mark.parametrize("batch", [[Delete("a")], [Delete("a"), Delete("b")]])
+async def test_deletes_are_paced_by_what_the_service_says_they_took(waits, batch):
+    used = {"TableName": "things", "CapacityUnits": 256.0}
+    with Cloud((200, {"ConsumedCapacity": [used] if batch[1:] else used})) as cloud:
+        table = cloud.table("dynamodb")
+        for _ in range(40):
+            await table.write("p", batch)
+    assert 800 < 39 * 256 / sum(waits) < 1000
+
+
+async def test_a_scan_and_a_long_read_keep_to_a_partitions_rate(waits):
+    megabyte = [{**item("a"), "val": {"B": base64.b64encode(bytes(MAX_VALUE_BYTES)).decode()}}] * 4
+    with Cloud((200, {"Items": [], "LastEvaluatedKey": key("a")})) as cloud:
+        table = cloud.table("dynamodb")
+        for _ in range(11):
+            await table.walk("a", None)
+        scan_rate, scanned_for = 10 * 256 / sum(waits), sum(waits)
+        cloud.replies = [(200, {"Items": megabyte, "LastEvaluatedKey": key("a")})]
+        await table.read("p", "a", "z", 4 * 31)
+    assert scan_rate + 30 * 256 / (sum(waits) - scanned_for) < 3000
