@@ -2,8 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Protocol
 
 from agent_framework import Message
@@ -65,6 +65,17 @@ class Engine:
     @functools.cached_property
     def queue(self) -> Queue:
         return self._open_queue()
+
+    @contextmanager
+    def using(self, table: Table, queue: Queue) -> Iterator[None]:
+        """For an app's tests: within the block, these stand in for the real ones, which need not have been opened."""
+        opened = {name: value for name, value in vars(self).items() if name in ("store", "queue")}
+        self.store, self.queue = ThreadStore(table, self.settings, self.clock), queue
+        try:
+            yield
+        finally:
+            del self.store, self.queue
+            vars(self).update(opened)
 
     @asynccontextmanager
     async def running(self, stop: Stop) -> AsyncIterator[None]:

@@ -32,20 +32,22 @@ _MAX_QUOTE = 200
 class _RawDemoChatClient(BaseChatClient[Any]):
     model = "demo"
 
+    def reply(self, messages: Sequence[Message], options: Mapping[str, Any]) -> list[Content]:
+        return [_reply(messages, options)]
+
     def _inner_get_response(
         self, *, messages: Sequence[Message], stream: bool, options: Mapping[str, Any], **kwargs: Any
     ) -> Awaitable[ChatResponse] | ResponseStream[ChatResponseUpdate, ChatResponse]:
         async def updates() -> AsyncIterator[ChatResponseUpdate]:
-            reply = _reply(messages, await validate_chat_options(dict(options)))
-            pieces = [reply]
-            if stream and reply.text:
-                pieces = [Content.from_text(word) for word in re.findall(r"\s*\S+", reply.text)]
-            for piece in pieces:
-                yield ChatResponseUpdate(role="assistant", contents=[piece], model=self.model)
+            reply = self.reply(messages, await validate_chat_options(dict(options)))
+            for content in reply:
+                words = re.findall(r"\s*\S+|\s+", content.text or "") if stream else []
+                for piece in [*map(Content.from_text, words)] or [content]:
+                    yield ChatResponseUpdate(role="assistant", contents=[piece], model=self.model)
             yield ChatResponseUpdate(
                 role="assistant",
                 contents=[Content.from_usage(_usage(messages, reply))],
-                finish_reason="stop" if reply.text else "tool_calls",
+                finish_reason="tool_calls" if any(each.type == "function_call" for each in reply) else "stop",
             )
 
         def whole(seen: Sequence[ChatResponseUpdate]) -> ChatResponse:
@@ -135,8 +137,8 @@ def _answer_schema(response_format: Any) -> Schema | None:
     return model_schema
 
 
-def _usage(messages: Sequence[Message], reply: Content) -> UsageDetails:
+def _usage(messages: Sequence[Message], reply: list[Content]) -> UsageDetails:
     """Counts a token for every four characters."""
     read = sum(len(content.text or "") for message in messages for content in message.contents) // 4 + 1
-    written = len(reply.text or str(reply.arguments)) // 4 + 1
+    written = sum(len(content.text or str(content.arguments or "")) for content in reply) // 4 + 1
     return UsageDetails(input_token_count=read, output_token_count=written, total_token_count=read + written)
