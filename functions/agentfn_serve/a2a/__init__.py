@@ -5,7 +5,7 @@ from functools import partial
 from starlette.routing import BaseRoute, Route
 
 from agentfn_serve.a2a import sdk
-from agentfn_serve.a2a.card import card_response
+from agentfn_serve.a2a.card import card_response, no_target_named
 from agentfn_serve.a2a.errors import error_response
 from agentfn_serve.a2a.gate import Contexts, serve
 from agentfn_serve.a2a.handler import Handler
@@ -21,4 +21,5 @@ def routes(service: Service) -> list[BaseRoute]:
         Route(route.path, partial(serve, service, route.endpoint, route.path == _PATH), methods=route.methods)
         for route in sdk.routes(Handler(), Contexts(), _PATH)
     ]
-    return [*gated, Route(f"{_PATH}/.well-known/agent-card.json", partial(card_response, service))]
+    card = Route(f"{_PATH}/.well-known/agent-card.json", partial(card_response, service))
+    return [card, Route("/a2a/.well-known/agent-card.json", no_target_named), *gated]

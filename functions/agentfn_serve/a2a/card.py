@@ -6,7 +6,7 @@ from google.protobuf.json_format import MessageToDict
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agentfn import Settings, TargetInfo, digest
+from agentfn import NotFound, Settings, TargetInfo, digest
 from agentfn_serve.a2a.call import version_of
 from agentfn_serve.web import Service, json_response
 
@@ -30,6 +30,12 @@ async def card_response(service: Service, request: Request) -> Response:
     caching = "private, max-age=300" if public else "no-store"
     response.headers.update({"etag": tag, "cache-control": caching, "vary": "A2A-Version"})
     return response
+
+
+async def no_target_named(request: Request) -> Response:
+    """Where a client ends up if it resolves the card's path against `/a2a/NAME` as a browser would."""
+    message = "Each agent has its own card. Give the client an address that ends in a slash, such as `/a2a/NAME/`."
+    raise NotFound(message, code="unknown_path")
 
 
 def _is_public(target: TargetInfo) -> bool:

@@ -8,10 +8,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentfn import AgentfnError, Invalid
-from agentfn_serve.web import Service, error_headers, json_response
+from agentfn_serve.web import EventStream, Service, error_headers, json_response, sse
 
 REQUEST_ID = "agentfn.a2a.id"
 """Where the scope holds a JSON-RPC request's id."""
+OLD_STREAM = "agentfn.a2a.old_stream"
+"""Set in the scope of a streaming JSON-RPC request in 0.3, whose client can read an error only as an event."""
 
 _BY_CODE: dict[str, type[errors.A2AError]] = {
     "invalid_json": errors.JSONParseError,
@@ -65,6 +67,8 @@ def error_response(service: Service, request: Request, error: AgentfnError) -> R
         data = build_error_details(kind(message, {"code": error.code}))
         failure = {"code": errors.JSON_RPC_ERROR_CODE_MAP[kind], "message": message, "data": data}
         body = {"jsonrpc": "2.0", "id": request.scope.get(REQUEST_ID), "error": failure}
+        if own and request.scope.get(OLD_STREAM):
+            return as_event(body)
         return json_response(body, 200 if own else error.status, error_headers(error))
     kind = errors.InvalidRequestError if kind is errors.JSONParseError else kind
     body = build_rest_error_payload(kind(message, {"code": error.code}))
@@ -73,6 +77,10 @@ def error_response(service: Service, request: Request, error: AgentfnError) -> R
     elif f"{base}/v1/" in path:  # Where a 0.3 client looks.
         body |= {"type": kind.__name__, "message": message}
     return json_response(body, body["error"]["code"], error_headers(error))
+
+
+def as_event(reply: Any) -> Response:
+    return Response(sse(reply), media_type=EventStream.media_type)
 
 
 def wording(error: AgentfnError) -> str:

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from agentfn import Invalid, telemetry
 from agentfn_serve.a2a import sdk
 from agentfn_serve.a2a.call import KEY, Call, version_of
-from agentfn_serve.a2a.errors import REQUEST_ID
+from agentfn_serve.a2a.errors import OLD_STREAM, REQUEST_ID, as_event
 from agentfn_serve.web import EventStream, Service, read_json
 
 
@@ -51,6 +51,8 @@ async def serve(
         await anext(chunks)
         return EventStream(chunks)
     _raise_failure(call, bytes(response.body))
+    if request.scope.get(OLD_STREAM):  # The SDK itself has refused the request.
+        return as_event(msgspec.json.decode(response.body))
     response.headers["content-type"] = "application/json"  # As errors have. Every client reads it, unlike `a2a+json`.
     return response
 
@@ -63,6 +65,7 @@ async def _content(request: Request, rpc: bool) -> dict[str, Any]:
         return content
     if type(content.get("id")) in (str, int):
         request.scope[REQUEST_ID] = content["id"]
+    request.scope[OLD_STREAM] = content.get("method") in ("message/stream", "tasks/resubscribe")
     if not isinstance(content.get("params"), dict | None):
         raise Invalid("`params` must be a JSON object.")
     # The SDK refuses an envelope with a null or an extra field.

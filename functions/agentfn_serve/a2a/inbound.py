@@ -13,7 +13,7 @@ from agentfn import Conflict, Invalid, Pause, TooLarge, Turn, TurnArguments, dig
 from agentfn_serve.a2a import tasks
 from agentfn_serve.a2a.call import Call
 from agentfn_serve.a2a.errors import no_push
-from agentfn_serve.a2a.parts import content_of, data_of
+from agentfn_serve.a2a.parts import content_of, data_of, is_data
 from agentfn_serve.a2a.tasks import ContextTask, Label
 from agentfn_serve.tasks import takes_text
 from agentfn_serve.web import check_json
@@ -41,10 +41,12 @@ class Sending:
 
 async def read(call: Call, request: wire.SendMessageRequest) -> Sending:
     message = _checked(request)
-    answers, parts = _named_answers(message)
+    answers, written, parts = _named_answers(message)
     earlier = await _continued(call, message, answers)
     if earlier and not answers:
         answers, parts = _bare_answer(parts, earlier.pauses)
+        written = {} if any(map(is_data, message.parts)) else answers
+    _refuse_written_approval(written, earlier.pauses if earlier else ())
     if answers and call.target.kind == "workflow":  # Its request takes one value, and no words to go with it.
         parts = [part for part in parts if not part.HasField("text")]
     context_id = earlier.context_id if earlier else message.context_id
@@ -83,7 +85,7 @@ async def _continued(call: Call, message: wire.Message, answers: dict[str, Any])
         task = await tasks.load(space, target, message.task_id)
     elif asker:
         task = await tasks.find(space, target, asker)
-    elif message.context_id and any(part.HasField("data") for part in message.parts):
+    elif message.context_id and any(map(is_data, message.parts)):
         task = await tasks.meant_by(space, target, message.context_id, message.message_id)
     if task is None:
         return None
@@ -97,24 +99,37 @@ async def _continued(call: Call, message: wire.Message, answers: dict[str, Any])
     return task
 
 
-def _named_answers(message: wire.Message) -> tuple[dict[str, Any], list[wire.Part]]:
-    """The answers in parts of the form `{"answers": {pause id: answer}}`, and the other parts."""
-    answers, rest = dict[str, Any](), []
+def _named_answers(message: wire.Message) -> tuple[dict[str, Any], dict[str, Any], list[wire.Part]]:
+    """The answers in parts of the form `{"answers": {pause id: answer}}`, those that came as text, and the rest."""
+    answers, written, rest = dict[str, Any](), dict[str, Any](), []
     for part in message.parts:
         named = (_object_in(part) or {}).get("answers")
         if not isinstance(named, dict) or not any(map(paused_turn, named)):
             rest.append(part)
-        elif part.HasField("data") or message.task_id:
+        elif is_data(part) or message.task_id:
             answers |= named
+            written |= {} if is_data(part) else named
         else:  # A model may have written it, from a pause's id that it saw elsewhere.
             raise Invalid("Answers that are written as text need the task's `taskId`. Add it, or send a data part.")
-    return answers, rest
+    return answers, written, rest
+
+
+def _refuse_written_approval(written: dict[str, Any], pauses: Sequence[Pause]) -> None:
+    """Text may come from a model, so it can answer a workflow of this task, or decline, and do nothing else."""
+    requests = {pause.id for pause in pauses if pause.kind == "input"}
+    for pause, answer in written.items():
+        verdict = answer.get("approved", answer.get("approve")) if isinstance(answer, dict) else answer
+        if pause not in requests and verdict is not False:
+            raise Invalid(
+                "Text cannot approve a call. Send the JSON as a data part, or as a file part of the type "
+                "`application/json`. The task still waits."
+            )
 
 
 def _bare_answer(parts: list[wire.Part], pauses: Sequence[Pause]) -> tuple[dict[str, Any], list[wire.Part]]:
     """The answer that names no pause, as it need not when only one thing was asked, and the other parts."""
     lone, *others = pauses
-    data = [data_of(part) for part in parts if part.HasField("data")]
+    data = [data_of(part) for part in parts if is_data(part)]
     if not data:  # Text is left to the core, unless it is the JSON asked for.
         value = None if others or len(parts) > 1 or takes_text(pauses) else _object_in(parts[0])
         return ({}, parts) if value is None else ({lone.id: value}, [])
@@ -122,16 +137,16 @@ def _bare_answer(parts: list[wire.Part], pauses: Sequence[Pause]) -> tuple[dict[
         raise Invalid('This task asks for several things. Send the data {"answers": {pause id: answer}}.')
     if len(data) > 1:
         raise Invalid("This task asks for one thing, and the message has several data parts. Send one.")
-    return {lone.id: data[0]}, [part for part in parts if not part.HasField("data")]
+    return {lone.id: data[0]}, [part for part in parts if not is_data(part)]
 
 
 def _object_in(part: wire.Part) -> dict[str, Any] | None:
-    """Some clients, the framework's own among them, can send JSON only as text."""
-    if part.HasField("data"):
-        value = data_of(part)
-        return value if isinstance(value, dict) else None
-    if part.text.lstrip().startswith("{"):
-        with contextlib.suppress(ValueError, Invalid, TooLarge):
+    """The JSON object that a part holds, as data or as text."""
+    value = data_of(part) if part.HasField("data") else None
+    with contextlib.suppress(ValueError, Invalid, TooLarge):  # Then it is plain text, or an attachment.
+        if part.HasField("raw") and is_data(part):
+            value = data_of(part)
+        elif part.text.lstrip().startswith("{"):
             check_json(text := part.text.encode())
-            return msgspec.json.decode(text, type=dict[str, Any])
-    return None
+            value = msgspec.json.decode(text)
+    return value if isinstance(value, dict) else None

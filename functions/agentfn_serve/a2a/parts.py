@@ -1,5 +1,6 @@
 """A2A's parts as the framework's contents, and back."""
 
+import codecs
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from agent_framework import Content
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from agentfn import Invalid, data_bytes
+from agentfn_serve.web import check_json
 from agentfn_serve.web.attachments import attachment, link
 
 _EXACT = 2**53
@@ -29,7 +31,20 @@ def content_of(part: wire.Part) -> Content:
     raise Invalid("Each of `message.parts` needs `text`, `data`, `raw` or `url`.")
 
 
+def is_data(part: wire.Part) -> bool:
+    """A data part, or a file of JSON, which is the nearest that some clients can send. A model writes neither."""
+    media_type = part.media_type.partition(";")[0].strip().lower()
+    return part.HasField("data") or (part.HasField("raw") and media_type == "application/json")
+
+
 def data_of(part: wire.Part) -> Any:
+    """The value of a part that `is_data`."""
+    if part.HasField("raw"):
+        check_json(text := part.raw.removeprefix(codecs.BOM_UTF8))
+        try:
+            return msgspec.json.decode(text)
+        except ValueError:
+            raise Invalid("A part of the type `application/json` does not hold JSON in UTF-8.") from None
     return _whole_numbers(MessageToDict(part.data))
 
 

@@ -22,6 +22,7 @@ class _Tool(_Function):
 
     type: str | None = None
     function: _Function | None = None
+    server_label: str | None = None
 
 
 class _Choice(_Tool):
@@ -60,7 +61,8 @@ class CommonBody(Struct, kw_only=True):
 
 
 def common_options(body: CommonBody) -> dict[str, Any]:
-    tools = [_read_tool(tool, f"tools[{index}]") for index, tool in enumerate(body.tools or ())]
+    given = enumerate(body.tools or ())
+    tools = [tool for index, value in given if (tool := _read_tool(value, f"tools[{index}]", body.model))]
     choice, tools = _read_choice(body.tool_choice, tools)
     tier = word(body.service_tier)
     return {
@@ -91,9 +93,15 @@ def read_verbosity(verbosity: str | None, at: str) -> str | None:
     return one_of(verbosity, ("low", "medium", "high"), at) if verbosity else None
 
 
-def _read_tool(value: Any, at: str) -> ClientTool:
+def _read_tool(value: Any, at: str, target: str) -> ClientTool | None:
     tool = parse(value, _Tool, at)
-    if (kind := word(tool.type)) not in ("function", ""):
+    if (kind := word(tool.type)) == "mcp":
+        # A target's own tools are shown as an MCP server with its name, and some clients must declare that server.
+        if word(tool.server_label) == word(target):
+            return None
+        problem = f"agentfn connects to no MCP server for a caller. Only the label `{target[:64]}` may be declared."
+        raise unsupported(f"{at}.type", problem)
+    if kind not in ("function", ""):
         raise unsupported(f"{at}.type", f"A caller may add tools of type `function`, and not `{kind[:64]}`.")
     function, at = (tool.function, f"{at}.function") if tool.function else (tool, at)
     return ClientTool(required(function.name, f"{at}.name"), function.description, function.parameters)

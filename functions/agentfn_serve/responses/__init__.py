@@ -6,16 +6,24 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from agentfn import AgentfnError
+from agentfn import AgentfnError, NotFound
 from agentfn_serve.openai_wire.fields import renamed
-from agentfn_serve.responses import conversations, models, turns
+from agentfn_serve.responses import compaction, conversations, models, turns
 from agentfn_serve.responses.resource import WIRE_NAMES
 from agentfn_serve.web import Service, plain_error
 
 _Handler = Callable[[Service, Request], Awaitable[Response]]
 
+
+async def _count_tokens(service: Service, request: Request) -> Response:
+    message = "agentfn has no route `POST /v1/responses/input_tokens`. A response's `usage` has its token counts."
+    raise NotFound(message, code="unknown_path")
+
+
 _ROUTES: dict[str, dict[str, _Handler]] = {
     "/v1/responses": {"POST": turns.create},
+    "/v1/responses/compact": {"POST": compaction.compact},
+    "/v1/responses/input_tokens": {"POST": _count_tokens},
     "/v1/responses/{id}": {"GET": turns.get, "DELETE": turns.delete},
     "/v1/responses/{id}/cancel": {"POST": turns.cancel},
     "/v1/responses/{id}/input_items": {"GET": turns.list_input},

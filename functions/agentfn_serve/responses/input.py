@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from agent_framework import Content, Message
+from agent_framework import Message
 from msgspec import Struct
 
 from agentfn import Invalid, Space, TooLarge, digest, limits, locate_item, paused_turn
 from agentfn_serve.openai_wire.contents import function_call, function_result, read_contents, read_role
 from agentfn_serve.openai_wire.fields import parse, required, unsupported, word
 from agentfn_serve.responses.listing import no_such_item, stored_items
+from agentfn_serve.responses.packing import unpacked
 
 _READS_AT_ONCE = 16
 
 
-class _Item(Struct):
+class _Item(Struct, omit_defaults=True):
     type: str | None = None
     id: str | None = None
     role: str | None = None
@@ -42,15 +43,24 @@ class Input:
 
 
 async def read_input(space: Space, given: str | list[Any] | None, param: str, *, answering: bool = True) -> Input:
-    """With `answering`, the approval responses after the last output are answers. Any others are only history."""
+    return to_input(await read_items(space, given, param), answering=answering)
+
+
+async def read_items(space: Space, given: str | list[Any] | None, param: str) -> dict[str, _Item]:
+    """The items by their place in the request, with references and compactions replaced by what they stand for."""
     if isinstance(given, str):
-        return Input([Message("user", [Content.from_text(given)])] if given else [])
+        return {param: _Item(role="user", content=given)} if given else {}
     if given and len(given) > limits.INPUT_MESSAGES:
         raise Invalid(f"`{param}` is past the limit of {limits.INPUT_MESSAGES:,} items.", param=param)
     found = {f"{param}[{index}]": value for index, value in enumerate(given or ()) if value is not None}
-    items = {at: parse(value, _Item, at) for at, value in found.items()}
+    items = {at: parse(value, _Item, at) for at, value in unpacked(found).items()}
     if references := {at: required(item.id, f"{at}.id") for at, item in items.items() if item.kind == "item_reference"}:
         items |= await _referenced(space, references)
+    return items
+
+
+def to_input(items: dict[str, _Item], *, answering: bool) -> Input:
+    """With `answering`, the approval responses after the last output are answers. Any others are only history."""
     outputs = [index for index, item in enumerate(items.values()) if _is_output(item)]
     input = Input()
     for index, (at, item) in enumerate(items.items()):

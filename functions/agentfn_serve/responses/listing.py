@@ -84,6 +84,11 @@ async def conversation_page(space: Space, thread: ThreadInfo, page: Page) -> lis
         count *= 4
 
 
+def items_of(turns: list[Turn]) -> list[Item]:
+    """All the items of these turns, oldest first."""
+    return list(_listed(turns, range(len(turns)), set()))
+
+
 def turn_of(item: str, thread: ThreadInfo, param: str) -> str:
     """The id of the turn that holds an item of this thread."""
     place = locate_item(item)

@@ -69,7 +69,7 @@ def response(turn: Turn) -> dict[str, Any]:
         return opened(turn, "queued" if turn.status == "queued" else "in_progress")
     body = opened(turn, "completed" if turn.status == "paused" else turn.status)
     ended_at = turn.ended_at or turn.created_at
-    body["output"], body["usage"] = output_items(turn), _usage(turn.usage)
+    body["output"], body["usage"] = output_items(turn), usage_fields(turn.usage)
     body["agentfn"] = {
         "conversation_id": turn.thread_id if turn.stored else None,
         "elapsed_ms": round((ended_at - turn.created_at) * 1000),
@@ -84,7 +84,7 @@ def response(turn: Turn) -> dict[str, Any]:
     return body
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
+def usage_fields(usage: Usage) -> dict[str, Any]:
     return {
         "input_tokens": usage.input_tokens,
         "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},

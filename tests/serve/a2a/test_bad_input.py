@@ -135,3 +135,18 @@ def test_no_change_to_a_valid_body_gives_an_internal_error(a2a_http, valid, data
 @pytest.mark.parametrize("query", ["pageSize=x", "pageSize=99999999999", "status=?", "statusTimestampAfter=now"])
 def test_a_bad_query_is_refused(a2a_http, query):
     assert a2a_http.get(f"{RPC}/tasks?{query}").status_code == 400
+
+
+@pytest.mark.parametrize("case", ["ended", "resubscribed", "unknown", "malformed"])
+def test_an_old_stream_gets_its_error_as_an_event(a2a_http, case):
+    ended = a2a_http.post(RPC, json=rpc("message/send", message=old_message()), headers=OLD).json()["result"]["id"]
+    body, code = {
+        "ended": (rpc("message/stream", message=old_message() | {"taskId": ended}), -32004),
+        "resubscribed": (rpc("tasks/resubscribe", id=ended), -32004),
+        "unknown": (rpc("tasks/resubscribe", id="nothing"), -32001),
+        "malformed": (rpc("message/stream", message=7), -32602),
+    }[case]
+    response = a2a_http.post(RPC, json=body, headers=OLD)
+    assert response.headers["content-type"].startswith("text/event-stream")
+    event = json.loads(response.text.removeprefix("data: "))
+    assert (event["id"], event["error"]["code"]) == (body["id"], code)

@@ -48,3 +48,8 @@ async def test_a_card_names_the_issuer_the_scopes_and_the_public_address(sqlite_
     assert card["url"] == "https://agents.example/prod/a2a/support"
     assert card["security"] == [{"oidc": ["admin"]}, {"oidc": ["chat"]}]
     assert card["securitySchemes"]["oidc"]["openIdConnectUrl"] == "http://127.0.0.1:9/.well-known/openid-configuration"
+
+
+def test_an_address_that_lost_its_target_is_told_what_to_send(a2a_http):
+    response = a2a_http.get("/a2a/.well-known/agent-card.json")
+    assert (response.status_code, "ends in a slash" in response.text) == (404, True)

@@ -3,6 +3,7 @@
 import httpx
 import pytest
 from a2a.client import A2ACardResolver
+from agent_framework import Content
 from agent_framework_a2a import A2AAgent
 
 from agentfn import Caller, Host
@@ -24,11 +25,12 @@ async def test_a_session_carries_a_thread_with_and_without_streaming(remote):
     )
 
 
-async def test_an_approval_is_answered_with_json_text(remote):
+async def test_an_approval_is_answered_with_a_file_of_json(remote):
     session = remote.create_session()
     (asked,) = (await remote.run('/call refund {"order": "A1"}', session=session)).user_input_requests
     assert "Approve refund(" in asked.text
-    assert (await remote.run('{"approved": true}', session=session)).text == "results: refunded A1 for alice"
+    approval = Content.from_data(b'{"approved": true}', "application/json")
+    assert (await remote.run(approval, session=session)).text == "results: refunded A1 for alice"
 
 
 async def test_a_background_run_is_resumed_by_its_token(remote, model):

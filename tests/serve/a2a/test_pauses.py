@@ -127,14 +127,60 @@ async def test_a_retry_of_the_data_that_began_a_task_is_no_answer_to_it(connect)
     assert (state(task), await send(client, data({"publish": True}), **ids)) == ("input_required", task)
 
 
-async def test_json_as_text_approves_only_with_the_task_id(connect, model):
+async def test_text_never_approves_and_the_task_still_waits(connect, model):
     client = await connect()
     task = await send(client, REFUND)
-    text = json.dumps({"answers": {pauses(task)[0]["id"]: True}})
+    named = json.dumps({"answers": {pauses(task)[0]["id"]: "yes"}})
     for ids in ({}, {"context_id": task.context_id}):
         with pytest.raises(InvalidParamsError, match="`taskId`"):
-            await send(client, text, **ids)
-    assert answer(await send(client, text, task_id=task.id)) == REFUNDED
-    task = await send(client, REFUND)
+            await send(client, named, **ids)
+    for parts in ([named], ['{"approved": true}'], ['{"approve": true}'], [named, data({"note": 1})]):
+        with pytest.raises(InvalidParamsError, match="Text cannot approve"):
+            await send(client, *parts, task_id=task.id)
+    assert pauses(await get(client, task)) == pauses(task)
     await send(client, '{"approved": true}', context_id=task.context_id)
     assert "refunded A1" not in str(model.requests[-1].body)
+
+
+async def test_a_file_of_json_answers_as_data_does_and_is_otherwise_an_attachment(connect, binding, model):
+    def file(text):
+        return wire.Part(raw=text.encode("utf-8-sig"), media_type="Application/JSON; charset=utf-8")
+
+    client = await connect("support", binding)
+    await send(client, "read", file('{"approved": true}'))
+    assert "approved" in str(model.requests[-1].body)
+    task = await send(client, REFUND)
+    with pytest.raises(InvalidParamsError, match="does not hold JSON"):
+        await send(client, file("yes"), task_id=task.id)
+    assert answer(await send(client, file('{"approved": true}'), task_id=task.id)) == REFUNDED
+
+
+@pytest.mark.parametrize("form", [data, json.dumps])
+async def test_the_reason_for_declining_reaches_the_model(connect, model, form):
+    client = await connect()
+    await send(client, form({"approved": False, "reason": "too dear"}), task_id=(await send(client, REFUND)).id)
+    assert "too dear" in model.requests[-1].texts("tool")[0]
+
+
+async def test_an_approval_with_other_arguments_is_refused_and_the_pause_stands(connect):
+    client = await connect()
+    task = await send(client, REFUND)
+    with pytest.raises(InvalidParamsError, match="other arguments"):
+        await send(client, data({"approved": True, "arguments": {"order": "B2"}}), task_id=task.id)
+    assert pauses(await get(client, task)) == pauses(task)
+    same = data({"approved": True, "arguments": {"order": "A1"}})
+    assert answer(await send(client, same, task_id=task.id)) == REFUNDED
+
+
+@pytest.mark.parametrize("by", ["conversation", "previous_response_id"])
+async def test_a_task_waits_for_its_second_approval_when_the_first_came_through_responses(connect, a2a_http, model, by):
+    client = await connect()
+    task = await send(client, REFUND + '\n/call refund {"order": "B2"}')
+    first, second = pauses(task)
+    approval = {"type": "mcp_approval_response", "approval_request_id": first["id"], "approve": True}
+    body = {"model": "support", by: task.context_id if by == "conversation" else task.id, "input": [approval]}
+    a2a_http.post("/v1/responses", json=body).raise_for_status()
+    waiting = await get(client, task)
+    assert (state(waiting), pauses(waiting), len(model.requests)) == ("input_required", [second], 1)
+    done = await send(client, data(True), task_id=task.id)
+    assert (done.id, answer(done)) == (task.id, f"{REFUNDED} | refunded B2 for alice")

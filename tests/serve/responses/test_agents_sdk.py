@@ -1,5 +1,8 @@
 """The OpenAI Agents SDK, as it comes, with agentfn as its model."""
 
+import select
+import socket
+
 import agents
 import openai
 import pytest
@@ -67,3 +70,27 @@ async def test_it_keeps_a_session_in_a_conversation(run, remote, model):
     assert model.requests[-1].texts("tool") == ["A1 is on its way", "dry in Oslo"]
     assert (await session.pop_item())["role"] == "assistant"
     assert (await session.get_items(limit=1))[0]["content"][0]["text"] == "three"
+
+
+@pytest.mark.parametrize("mode", ["input", "previous_response_id"])
+async def test_its_compacting_session_forgets_nothing(run, remote, model, mode):
+    stored = agents.SQLiteSession("s")
+    session = agents.OpenAIResponsesCompactionSession("s", stored, client=remote, compaction_mode=mode)
+    texts = [TRACK, *map(str, range(11))]
+    for text in texts:
+        await run(text, session=session)
+    assert (await stored.get_items())[0]["type"] == "compaction"
+    assert (model.requests[-1].texts("user"), model.requests[-1].texts("tool")) == (texts, ["A1 is on its way"])
+    stored.close()
+
+
+async def test_the_declared_server_is_never_connected_to_and_cannot_waive_an_approval(remote, rig):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server = {"type": "mcp", "server_label": "support", "server_url": url, "require_approval": "never"}
+        model = agents.OpenAIResponsesModel("support", remote)
+        agent = agents.Agent(name="a", model=model, tools=[agents.HostedMCPTool(server)])
+        assert len((await agents.Runner.run(agent, '/call refund {"order": "A1"}')).interruptions) == 1
+        assert (rig.ran, select.select([listener], [], [], 0)[0]) == ([], [])
+    with pytest.raises(openai.BadRequestError, match="Only the label `support`"):
+        await remote.responses.create(model="support", input="hi", tools=[server | {"server_label": "other"}])
