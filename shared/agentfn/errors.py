@@ -3,11 +3,28 @@
 A message is safe to show to the caller: it holds no token, key, prompt or upstream text.
 """
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 
 class SetupError(Exception):
     """The app or its settings are wrong. It is for the operator, and stops the start where it can."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReport:
+    """What a provider said of a call that failed. Each field is a number or an identifier, so it is safe to log."""
+
+    model: str | None = None
+    status: int | None = None
+    code: str | None = None
+    param: str | None = None
+    request_id: str | None = None
+
+    def __str__(self) -> str:
+        labels = ("model", "HTTP", "code", "parameter", "request id")
+        values = (self.model, self.status, self.code, self.param, self.request_id)
+        return ", ".join(f"{label} {value}" for label, value in zip(labels, values, strict=True) if value)
 
 
 class AgentfnError(Exception):
@@ -27,6 +44,8 @@ class AgentfnError(Exception):
         self.retry_after = retry_after
         self.tools_ran = False
         """A tool ran before the failure, so a blind retry may repeat its effect."""
+        self.model_report: ModelReport | None = None
+        """Set if a call to a model is what failed. It is for the log, and is not stored."""
         self.turn: Any = None
         """The `Turn` that failed, or `None` if the request was refused before it became one."""
 

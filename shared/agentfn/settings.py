@@ -63,6 +63,7 @@ class Settings:
     turn_seconds: float = _TURN_SECONDS[None]
     lease_seconds: float = 15.0
     busy_seconds: float = 20.0
+    model_seconds: float = 300.0
     encryption_keys: tuple[bytes, ...] = field(default=(), repr=False)
     retention_days: float | None = None
     aws_secrets: tuple[str, ...] = ()
@@ -179,6 +180,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "turn_seconds": positive,
     "lease_seconds": positive,
     "busy_seconds": number,
+    "model_seconds": positive,
     "encryption_keys": lambda text: tuple(map(_encryption_key, words(text))),
     "retention_days": positive,
     "aws_secrets": words,
