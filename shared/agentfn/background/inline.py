@@ -69,13 +69,6 @@ class InlineFollowUps:
     async def _run(self, attempt: Attempt, turn: Turn) -> None:
         engine, address = attempt.engine, address_of(self._thread, attempt.ref)
 
-        async def run_one(slot: outbox.Slot, row: FollowUpRow) -> None:
-            wait = await Held(engine, self._thread, slot, row).run(
-                handler_for(engine, row.name), attempt.request.caller, turn
-            )
-            if wait is not None:
-                await engine.enqueue(address, wait)
-
         results: list[object] = []
         try:
             if self._stop_renewing():
@@ -85,7 +78,10 @@ class InlineFollowUps:
             results.append(error)
         # A worker reads how a turn in doubt really ended.
         inline = {slot: row for slot, row in self._rows.items() if row.holder and not attempt.in_doubt}
-        work = [run_one(slot, row) for slot, row in inline.items()]
+        work = [
+            Held(engine, self._thread, slot, row).run(handler_for(engine, row.name), attempt.request.caller, turn)
+            for slot, row in inline.items()
+        ]
         if len(inline) < len(self._rows):
             work.append(engine.enqueue(address))
         for result in [*results, *await asyncio.gather(*work, return_exceptions=True)]:

@@ -26,7 +26,7 @@ from agentfn.ids import TurnRef
 from agentfn.request import TurnRequest
 from agentfn.tables import Delete, Row
 from agentfn.threads import outbox, views
-from agentfn.threads.addresses import turn_ref
+from agentfn.threads.addresses import address_of, turn_ref
 from agentfn.threads.outbox import Slot
 from agentfn.threads.reading import is_visible
 from agentfn.threads.records import FollowUpRow, TurnRow
@@ -36,6 +36,8 @@ from agentfn.turn import Turn
 
 _TRY_SECONDS = 60
 _LONGEST_WAIT_SECONDS = 3600
+_EARLY_SECONDS = 5
+"""By how much a message may come before its time, because clocks differ."""
 _ORDER_SECONDS = 120
 """For how long an ordered follow-up that no worker touches keeps those of later turns waiting."""
 
@@ -61,7 +63,7 @@ def new_rows(request: TurnRequest, generation: str) -> list[FollowUpRow]:
 async def run_due(
     engine: Engine, thread: Thread, ref: TurnRef, rows: Sequence[Row], instead: Mapping[str, Handler]
 ) -> float | None:
-    """Run the follow-ups of a turn that is not open, side by side. Returns when to come back, if any remain."""
+    """Run the follow-ups of a turn that is not open, side by side. Returns when this message should come again."""
     head = thread.head
     stored = await thread.turn(ref.position) if head and not head.deleted and ref.position <= head.last else None
     if stored is None or stored.nonce != ref.nonce:
@@ -116,9 +118,12 @@ async def _take_and_run(engine: Engine, thread: Thread, slot: Slot, handler: Han
 
     if (row := await slot.update(take)) is None:
         return None
-    if row.holder != holder:
-        return max(free_at(row) - clock.now(), 1)
-    return await Held(engine, thread, slot, row).run(handler, Caller(*_callers(row.caller)), turn)
+    if row.holder == holder:
+        await Held(engine, thread, slot, row).run(handler, Caller(*_callers(row.caller)), turn)
+        return None
+    # A later try has a message of its own. If spare ones were sent on too, they would pile up while it fails.
+    left = free_at(row) - clock.now()
+    return max(left, 1) if row.holder or left < _EARLY_SECONDS else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,12 +135,12 @@ class Held:
     slot: Slot
     row: FollowUpRow
 
-    async def run(self, handler: Handler, caller: Caller, turn: Turn) -> float | None:
-        """One try. Returns how long to wait before the next, or `None` if there is to be none."""
+    async def run(self, handler: Handler, caller: Caller, turn: Turn) -> None:
+        """One try. If it fails, this enqueues the next."""
         try:
             await self._call(handler, FollowUp(caller, turn, self.row.data, functools.partial(self._save, turn)))
         except _TakenOver:
-            return self.engine.settings.lease_seconds
+            return
         except Exception as error:
             age = self.engine.clock.now() - (turn.ended_at or 0)
             if age < handler.retry_seconds:
@@ -145,10 +150,10 @@ class Held:
                 telemetry.log_failure(what, error, turn.id)
                 with contextlib.suppress(_TakenOver):
                     await self._renew(holder=None, held_until=self.engine.clock.now() + wait)
-                return wait
+                    await self.engine.enqueue(address_of(self.thread, turn_ref(turn.id)), wait)
+                return
             telemetry.log_failure(f"`{self.row.name}` failed after turn {turn.id}, for the last time.", error, turn.id)
         await self.engine.store.write(self.slot.partition, [Delete(self.slot.key)])
-        return None
 
     async def _call(self, handler: Handler, follow_up: FollowUp) -> None:
         """Call the handler, and renew the lease while it runs."""
