@@ -24,6 +24,12 @@ class Caller:
         if not isinstance(self.id, str) or not self.id:
             raise ValueError("A Caller needs an id that is a non-empty string.")
 
+    @property
+    def room(self) -> str | None:
+        """Where others hear the answer too, such as a group chat. A protocol names it in the claim `agentfn_room`."""
+        room = self.claims.get("agentfn_room")
+        return None if room is None else str(room)
+
 
 def digest(*parts: str | bytes | None) -> str:
     """A 128-bit hash of the parts, in hex. No two lists of parts share an encoding."""

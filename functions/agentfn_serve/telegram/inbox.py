@@ -102,6 +102,8 @@ class Inbox:
         if self._settings.users.isdisjoint(("*", str(user.id))):
             return None
         claims = {"chat_id": message.chat.id, "chat_type": message.chat.type, "username": user.username}
+        if not message.private:
+            claims["agentfn_room"] = f"telegram:{message.chat.id}"
         return self._host.space(Caller(f"telegram:{user.id}", claims=claims), self._arguments.get("protocol"))
 
     def _thread(self, space: Space, message: Message) -> str:
