@@ -68,6 +68,13 @@ async def test_the_frameworks_spans_are_off_until_something_records_them(instanc
     assert OBSERVABILITY_SETTINGS.ENABLED
 
 
+def test_a_logger_that_the_framework_makes_later_is_screened_and_the_process_keeps_its_record_factory(caplog):
+    with telemetry.watch("a"):
+        logging.getLogger("agent_framework.made.later").warning(f"It said: {SECRET}")
+    assert ("It said" in caplog.text, SECRET in caplog.text) == (True, False)
+    assert logging.getLogRecordFactory() is logging.LogRecord
+
+
 def test_the_frameworks_warnings_in_a_turn_quote_no_error_and_no_reply(caplog):
     log, error = logging.getLogger("agent_framework_orchestrations._magentic"), ValueError(SECRET)
     with telemetry.watch("a"):

@@ -5,16 +5,22 @@ import threading
 
 import pytest
 from agent_framework import (
+    Agent,
     AgentResponse,
     AgentResponseUpdate,
+    BaseChatClient,
+    ChatMiddlewareLayer,
+    ChatResponse,
+    ChatResponseUpdate,
     Content,
+    FunctionInvocationLayer,
     Message,
     ResponseStream,
     function_middleware,
     tool,
 )
 
-from agentfn import Conflict, Invalid, TimedOut, TurnFailed
+from agentfn import Conflict, Invalid, Reply, TimedOut, TurnFailed
 from tests.core.targets.test_agent_pauses import CLIENT, REFUND, Shop
 from tests.support.hosts import ALICE
 
@@ -61,6 +67,40 @@ async def test_a_custom_agent_is_told_of_an_approval_however_the_turn_runs(insta
     host = await instances.start(Custom())
     paused = await take(host, "a", "go", **ON_THREAD)
     assert (await take(host, "a", **ON_THREAD, answers={paused.pauses[0].id: True})).text == "approved: True"
+
+
+@pytest.mark.parametrize("by_courier", [False, True])
+async def test_the_service_that_hosts_a_tool_is_told_of_an_approval(instances, take, by_courier):
+    class Service(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient):
+        def _inner_get_response(self, *, messages, stream, **_):
+            answers = [
+                each for message in messages for each in message.contents if each.type == "function_approval_response"
+            ]
+            call = Content.from_function_call("c", "search", hosted=True)
+            said = (
+                Content.from_text(f"approved: {answers[-1].approved}")
+                if answers
+                else Content.from_function_approval_request("c", call)
+            )
+
+            async def updates():
+                yield ChatResponseUpdate(role="assistant", contents=[said])
+
+            response = ResponseStream(updates(), finalizer=ChatResponse.from_updates)
+            return response if stream else response.get_final_response()
+
+    class Courier:
+        async def fetch(self, address, input):
+            return input
+
+        async def deliver(self, address, events, save):
+            await events.result()
+
+    host = await instances.start(Agent(Service()))
+    host.add_courier("chat", Courier)
+    request = ON_THREAD | {"reply": Reply("chat", "1") if by_courier else None}
+    paused = await take(host, "a", "go", **request)
+    assert (await take(host, "a", **request, answers={paused.pauses[0].id: True})).text == "approved: True"
 
 
 @pytest.mark.parametrize(

@@ -264,22 +264,24 @@ async def test_requests_that_wait_together_are_answered_one_at_a_time(instances)
             await host.run("w", caller=ALICE, parent=both.id, answers=again)
 
 
-async def test_after_the_graph_changed_an_answer_is_refused_and_a_message_starts_afresh(instances):
+async def test_after_the_graph_changed_an_answer_is_refused_and_a_message_starts_afresh(instances, caplog):
     old = await instances.workflow(lambda: workflows.graph(print), types=[Order])
     pause = (await old.run("w", "go", caller=ALICE, thread="t")).pauses[0]
     new = await instances.workflow(lambda: workflows.three_steps(print), types=[Order])
     with pytest.raises(Conflict, match="has changed"):
         await new.run("w", caller=ALICE, thread="t", answers={pause.id: TEA})
+    assert "cannot be loaded: its executors or edges have changed" in caplog.text
     assert (await new.run("w", "again", caller=ALICE, thread="t")).text == "again>one>two>three"
 
 
-async def test_a_checkpoint_holds_and_loads_only_allowed_types(instances):
+async def test_a_checkpoint_holds_and_loads_only_allowed_types(instances, caplog):
     strict, lenient = await instances.workflow(looping), await instances.workflow(looping, types=[Private])
     with pytest.raises(TurnFailed, match="Private` to `types`"):
         await strict.run("w", "private", caller=ALICE, thread="t")
     pause = (await lenient.run("w", "private", caller=ALICE, thread="t")).pauses[0]
     with pytest.raises(Conflict):
         await strict.run("w", caller=ALICE, thread="t", answers={pause.id: "x"})
+    assert "Private`, which is not in `types`" in caplog.text
 
 
 async def test_a_start_that_takes_text_refuses_an_attachment(instances):

@@ -1,9 +1,12 @@
+import asyncio
 import subprocess
 import sys
+import threading
 
 import pytest
 
-from agentfn import Caller, Invalid, SetupError, Unauthenticated
+from agentfn import Caller, Invalid, Settings, SetupError, Unauthenticated
+from agentfn_serve.auth import Authenticator
 
 KEYS = "alice=key-a-0123456789ab,alice=key-new-0123456789ab,bob=key-b-0123456789ab=="
 USER = "x-agentfn-user"
@@ -111,3 +114,14 @@ Authenticator(Settings.load({"AGENTFN_API_KEYS": "a=" + "b" * 16}))
 print(*{"jwt", "cryptography", "openai"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+async def test_plain_functions_that_authenticate_do_not_wait_for_each_other():
+    together = threading.Barrier(64)
+
+    def authenticate(_):
+        return Caller(str(together.wait(30)))
+
+    authenticator = Authenticator(Settings.load({}), authenticate)
+    callers = await asyncio.gather(*(authenticator.caller({"type": "http", "headers": []}) for _ in range(64)))
+    assert len({caller.id for caller in callers}) == 64
