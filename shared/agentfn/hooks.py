@@ -55,6 +55,9 @@ class Hooks:
             raise SetupError(f"There is already a timer job named `{name}`.")
         self.timer_jobs[name] = job
 
+    def for_every_turn(self) -> dict[str, str]:
+        return {name: "" for name, handler in self.handlers.items() if handler.every_turn}
+
     def add_after(self, hook: AfterTurn) -> None:
         """All of an app's hooks are one follow-up, so that to rename one loses none of the calls that are due."""
         self._after.append(hook)

@@ -104,6 +104,8 @@ class TurnRequest:
     group: str | None = None
     ask_hooks: bool = True
     """False for a turn that `before_turn` may not refuse."""
+    resolves: str | None = None
+    """The id of the referral whose resolution this turn acts on. A workflow's answer is in `answers`, under that id."""
 
     @property
     def has_reply(self) -> bool:

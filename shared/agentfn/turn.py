@@ -166,10 +166,14 @@ class Turn:
     """Whether `id` and `thread_id` can be used again."""
     merged: bool = False
     """It was cancelled because an earlier turn of its `group` took its input."""
+    interrupted: bool = False
+    """It was cancelled by a later message. It stays in history with what it had done so far."""
     output: Sequence[Part] = ()
     value: Any = None
     """Structured output: the typed object from the run itself, and its JSON form when read back."""
     pauses: Sequence[Pause] = ()
+    approval_ids: Sequence[str] = ()
+    """The requests that it left for someone else to decide."""
     usage: Usage = field(default_factory=Usage)
     cut_short: Literal["length", "content_filter"] | None = None
     error: AgentfnError | None = None

@@ -17,6 +17,7 @@ from agentfn.threads.metadata import read_metadata
 from agentfn.threads.owner import Owner, is_collection, parse_index_key
 from agentfn.threads.reading import read_turn
 from agentfn.threads.records import OWNER_RECORDS, Head, OwnerRecordRow, TurnRow, turn_key
+from agentfn.threads.referrals import read_resolution
 from agentfn.threads.state import load_state
 from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread, no_such_turn
@@ -52,7 +53,11 @@ async def export(
                     below = head.last + 1
                     yield {**await _thread_record(thread, head), "cursor": f"{key}.{below:x}"}
                 async for position, turn in _turns(thread, head, below):
-                    yield {**_turn_record(turn), "cursor": f"{key}.{position:x}"}
+                    yield {
+                        **_turn_record(turn),
+                        **await _approvals(thread, head, position, turn),
+                        "cursor": f"{key}.{position:x}",
+                    }
             except NotFound:  # It was deleted meanwhile.
                 continue
             finally:
@@ -120,6 +125,23 @@ async def _thread_record(thread: Thread, head: Head) -> dict[str, Any]:
         "metadata": metadata,
         "state": base64.b64encode(state).decode() or None,
     }
+
+
+async def _approvals(thread: Thread, head: Head, position: int, turn: Turn) -> dict[str, Any]:
+    """What the turn left for someone else to decide, with who decided, when and why."""
+    row, records = await thread.turn(position) if turn.approval_ids else None, []
+    for each in row.referrals if row else ():
+        record = {
+            "id": each.id,
+            "name": each.name,
+            "arguments": msgspec.json.decode(each.arguments),
+            "status": "waiting",
+        }
+        if ending := await read_resolution(thread, head, each.id):
+            record |= {"status": ending.status, "decided_by": ending.by, "decided_by_name": ending.by_name}
+            record |= {"decided_at": ending.at, "reason": ending.reason, "answer": msgspec.json.decode(ending.answer)}
+        records.append(record)
+    return {"approvals": records} if records else {}
 
 
 def _turn_record(turn: Turn) -> dict[str, Any]:

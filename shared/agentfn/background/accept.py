@@ -1,6 +1,8 @@
 """Accepting a background turn: its request goes into a row, and its address into the queue."""
 
 import asyncio
+import functools
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -25,8 +27,12 @@ from agentfn.threads import outbox, views
 from agentfn.threads.addresses import address_of
 from agentfn.threads.lease import Lease
 from agentfn.threads.owner import Owner
-from agentfn.threads.records import Job, Open, job_key
+from agentfn.threads.records import Head, Job, Open, job_key
+from agentfn.threads.thread import Change
 from agentfn.turn import Turn
+
+Together = Callable[[Head, int], Change]
+"""Makes a change from a thread's head and the position of a new turn. To refuse the turn, it raises."""
 
 
 class _Arguments(Struct, omit_defaults=True):
@@ -43,6 +49,7 @@ class _Arguments(Struct, omit_defaults=True):
     shared: msgspec.Raw = msgspec.Raw(b"null")
     start_over: bool = False
     causes_in_full: bool = False
+    resolves: str | None = None
 
 
 def job_of(request: TurnRequest) -> Job:
@@ -59,6 +66,7 @@ def job_of(request: TurnRequest) -> Job:
         msgspec.Raw(request.shared),
         request.start_over,
         causes.is_in_full(),
+        request.resolves,
     )
     input, trace = encode_messages(request.input), telemetry.traceparent()
     return Job(input=input, arguments=to_json(arguments), extra=request.extra, trace=trace)
@@ -86,33 +94,48 @@ def request_of(job: Job, target: str, entry: Open) -> TurnRequest:
         shared=bytes(arguments.shared),
         extra=job.extra,
         label=entry.label,
+        ask_hooks=arguments.resolves is None,
+        resolves=arguments.resolves,
     )
 
 
-async def accept(engine: Engine, target: Target, request: TurnRequest) -> Turn:
-    """Returns once the turn will end whatever becomes of this instance. A caller who leaves does not interrupt that."""
-    return await asyncio.shield(_claim_and_accept(engine, target, request))
+async def accept(
+    engine: Engine, target: Target, request: TurnRequest, *, validate: bool = False, together: Together | None = None
+) -> Turn:
+    """Returns once the turn will end whatever becomes of this instance. A caller who leaves does not interrupt that.
+
+    `together` is a change that the write which accepts the turn must make too. Such a turn is checked beforehand only
+    if `validate` says so, and then without waiting in line.
+    """
+    return await asyncio.shield(_claim_and_accept(engine, target, request, validate, together))
 
 
-async def _claim_and_accept(engine: Engine, target: Target, request: TurnRequest) -> Turn:
-    if not request.has_reply:
+async def _claim_and_accept(
+    engine: Engine, target: Target, request: TurnRequest, validate: bool, together: Together | None
+) -> Turn:
+    if not (request.has_reply or together):
         await check(target, request)
+    go_on = functools.partial(_accept, validate=validate, together=together)
     try:
-        return await claim_and(engine, target, request, Stop(engine.settings.turn_seconds), _accept)
+        return await claim_and(engine, target, request, Stop(engine.settings.turn_seconds), go_on)
     except Stopped:
         raise end.not_accepted_in_time() from None
 
 
-async def _accept(attempt: Attempt) -> Turn:
+async def _accept(attempt: Attempt, validate: bool, together: Together | None) -> Turn:
     """The turn is held like any other until one write makes it the workers'. All that can fail comes before that."""
     assert attempt.lease is not None
     attempt.lease.keep_alive(lambda: None)
     try:
-        if not attempt.lease.waiting and _thread_may_refuse(attempt):
+        if validate:
+            with attempt.as_current_turn():
+                async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
+                    await prepare(attempt, None, cleanup)
+        elif not (together or attempt.lease.waiting) and _thread_may_refuse(attempt):
             await _validate(attempt)
         async with attempt.stop.stoppable():
             await admit(attempt, None, 0)
-        return await _hand_over(attempt, attempt.lease)
+        return await _hand_over(attempt, attempt.lease, together)
     except Exception as cause:
         if turn := await end.after_error(attempt, cause):
             return turn
@@ -137,7 +160,7 @@ async def _validate(attempt: Attempt) -> None:
             await record_answers(attempt, prepared, patience, "explicit")
 
 
-async def _hand_over(attempt: Attempt, lease: Lease) -> Turn:
+async def _hand_over(attempt: Attempt, lease: Lease, together: Together | None) -> Turn:
     engine, request, thread, position = attempt.engine, attempt.request, lease.thread, lease.entry.position
     job, address = job_of(request), address_of(thread, lease.entry)
     rows = [outbox.Slot.of(thread, lease.ref, row.name).put(row) for row in new_rows(request, lease.generation)]
@@ -146,8 +169,12 @@ async def _hand_over(attempt: Attempt, lease: Lease) -> Turn:
     writes = await thread.stage(job_key(position), job, lease.check)
     await engine.enqueue(address, GROUP_SECONDS if request.group else 0)
     lease.stop_renewing()
-    await lease.write(
-        writes, background=True, marked=True, holder=None, group=digest(request.group) if request.group else None
-    )
+
+    async def decide(head: Head | None) -> Change:
+        group = digest(request.group) if request.group else None
+        change = lease.renewed(head, writes, background=True, marked=True, holder=None, group=group)
+        return change.then(together(change.head, position)) if together else change
+
+    await thread.change(decide)
     head = thread.live(thread.head)
     return views.open_turn(thread.id, head, head.entry(position) or lease.entry, job)

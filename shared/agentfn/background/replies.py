@@ -46,13 +46,13 @@ class Dispatch:
     def __init__(self, name: str, courier: Courier, address: str) -> None:
         self.courier, self.address = courier, address
         self.feed = Feed()
-        self._name = name
+        self.name = name
         self._task: asyncio.Task[None] | None = None
         self._follow_up: FollowUp | None = None
 
     def handlers(self) -> dict[str, Handler]:
         """What makes the outbox finish this call, and not start another."""
-        return {self._name: _handler(lambda _: self)}
+        return {self.name: _handler(lambda _: self)}
 
     def start(self, turn: Turn) -> None:
         self.feed = Feed()

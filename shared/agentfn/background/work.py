@@ -192,7 +192,7 @@ class _ToStore(Listener):
         if dispatch := self._dispatch:
             dispatch.start(views.open_turn(thread.id, self._lease.check(thread.head), entry))
             input = await dispatch.courier.fetch(dispatch.address, attempt.request.input)
-            attempt.request = with_fields(attempt.request, input=input)
+            attempt.request = with_fields(attempt.request, input=input, follow_ups={dispatch.name: dispatch.address})
         if entry.events or entry.attempts > 1:
             attempt.progress = progress = await thread.get(progress_key(entry.position), Progress)
             earlier = await read_events(thread, entry.position, 0, entry.events)

@@ -222,7 +222,7 @@ def _row(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Liste
         generation="",
         position=entry.position,
         nonce=entry.nonce,
-        status="paused" if outcome.asked else "completed",
+        status="paused" if any(not asked.referral for asked in outcome.asked) else "completed",
         created=entry.created,
         ended=attempt.engine.clock.now(),
         parent=parent.position if parent else 0,
@@ -243,4 +243,8 @@ def _row(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Liste
         label=request.label,
         background=entry.background,
         events=events,
+        referrals=tuple(outcome.referrals),
+        told=tuple(outcome.told),
+        interrupted=outcome.interrupted,
+        dismissed=outcome.interrupted,
     )

@@ -33,9 +33,14 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
         shield=attempt.stop.shield,
         overruled=overruled,
         save=listener.save,
+        interruptible=attempt.target.when_busy == "interrupt" and attempt.request.keep == "all",
     )
     token = CONTEXT.set(attempt.context)
     try:
+        if attempt.context.interruptible:
+            from agentfn.engine.interrupt import until_interrupted
+
+            return await until_interrupted(attempt, attempt.context, prepared.plan)
         return await prepared.plan.execute(attempt.context)
     finally:
         CONTEXT.reset(token)
@@ -56,9 +61,9 @@ async def record_answers(
 ) -> Mapping[str, Answered]:
     """This is the last thing that can refuse a turn, since only the write shows whether another answer came first."""
     parent, plan = prepared.turn.past.parent, prepared.plan
-    if attempt.lease is None or parent is None or not parent.asked:
+    if attempt.lease is None or not (prepared.turn.past.asked or prepared.turn.referrals):
         return {}
-    attempt.ledger = Ledger(attempt.lease, parent.position)
+    attempt.ledger = Ledger(attempt.lease, parent.position if parent else 0)
     return await attempt.ledger.record(plan.verdicts, once=plan.once, patience=patience, write=write)
 
 

@@ -1,5 +1,6 @@
 """A turn's first step: read what it goes on from, and check its request against that. Nothing is written or sent."""
 
+import math
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,9 @@ from agentfn.targets.base import Outcome, Plan, Target, TurnInput
 from agentfn.targets.failures import public_error
 from agentfn.threads.claim import Repeat
 from agentfn.threads.history import Past, ancestors
+from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
+from agentfn.threads.referrals import Standing, newest_turn_asking, standings
 from agentfn.threads.state import load_state
 from agentfn.threads.thread import Thread
 from agentfn.transcript import take_results
@@ -43,18 +46,23 @@ async def check(target: Target, request: TurnRequest) -> None:
         raise public_error(error) from error
 
 
-async def prepare(attempt: Attempt, patience: float, cleanup: AsyncExitStack) -> Prepared:
-    """Waits for the turns ahead in line, for up to `patience` seconds. Raises if the request is not valid."""
+async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitStack) -> Prepared:
+    """Waits for the turns ahead in line, for up to `patience` seconds. Raises if the request is not valid.
+
+    With `None`, it waits for none of them, and checks the request against the thread as it now stands.
+    """
     request, lease = attempt.request, attempt.lease
     past, new, hashes = Past(), request.input, None
     if lease:
-        parent = await lease.wait(patience)
+        parent = lease.check(lease.thread.head).tip if patience is None else await lease.wait(patience)
+        if request.resolves and attempt.target.kind == "workflow":
+            parent = await newest_turn_asking(lease.thread, request.resolves)
         if request.match_transcript:
             parent, match = await _match_transcript(lease.thread, parent, request)
             new, hashes, request = match.new, match.hashes, replace(request, answers=match.answers)
         if not request.start_over:
             past = await _load_past(lease.thread, parent, attempt.target, new)
-    messages, answers = ([], {}) if request.start_over else _split(request, past, new)
+    messages, answers = (new, {}) if request.start_over or request.resolves else _split(request, past, new)
     turn = TurnInput(
         ref=attempt.ref,
         request=request,
@@ -63,10 +71,21 @@ async def prepare(attempt: Attempt, patience: float, cleanup: AsyncExitStack) ->
         messages=messages,
         answers=answers,
         progress=attempt.progress,
+        referrals=await _referrals(lease, attempt.target, past) if lease else (),
     )
     if request.start_over:
         return Prepared(turn, Plan.returning(Outcome(input=[], restart=True)))
     return Prepared(turn, await attempt.target.prepare(turn, cleanup), hashes)
+
+
+async def _referrals(lease: Lease, target: Target, past: Past) -> list[Standing]:
+    if not (target.rules or lease.check(lease.thread.head).referred):
+        return []
+    if target.kind == "workflow":  # An approved call may run only once those that came with it are decided too.
+        since = min((asked.origin for asked in past.asked), default=math.inf)
+        return await standings(lease.thread, lease.ref.position, [r for r in past.turns if r.position >= since], ())
+    told = {referral for row in past.turns for referral in row.told}
+    return await standings(lease.thread, lease.ref.position, past.turns, told)
 
 
 async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, transcript_match.Match]:

@@ -27,6 +27,10 @@ class Stop:
     def seconds_left(self) -> float:
         return math.inf if self._deadline is None else self._deadline - self.loop.time()
 
+    @property
+    def shielded(self) -> bool:
+        return self._shields > 0
+
     def request(self, reason: Reason) -> None:
         if self._reason in (None, "left"):
             self._reason = reason

@@ -4,13 +4,14 @@ import contextlib
 import copy
 import inspect
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from agent_framework import AgentResponse, AgentSession, Message, RawAgent
 
 from agentfn.blocking import resolve
 from agentfn.errors import Invalid, TurnFailed
+from agentfn.messages import decode_messages
 from agentfn.request import TurnRequest
 from agentfn.targets import framework
 from agentfn.targets.agent_history import SOURCE, History, added_without_agent, has_own_history, is_replaced, said_in
@@ -25,6 +26,9 @@ from agentfn.targets.output import Output
 from agentfn.targets.session import decode_session, encode_session
 from agentfn.targets.so_far import SoFar
 from agentfn.transcript import one_call_each, settle, without_controls
+
+if TYPE_CHECKING:
+    from agentfn.targets.agent_referrals import AgentReferrals
 
 _PROMPTS = ("user", "system")
 """Middleware that runs an agent again puts its own prompts in the response."""
@@ -42,8 +46,11 @@ class AgentTarget(Target):
         deliverable(request.input, apis_of(getattr(agent, "client", None)))
 
     async def probe(self) -> None:
-        async with self.source.open():
-            pass
+        async with self.source.open() as agent:
+            if self.rules:
+                from agentfn.targets.agent_referrals import check_rules
+
+                check_rules(self.name, self.rules, agent, connected=True)
 
     async def close(self) -> None:
         await self.source.close()
@@ -52,8 +59,15 @@ class AgentTarget(Target):
         agent = await cleanup.enter_async_context(self.source.open())
         apis = apis_of(getattr(agent, "client", None))
         options, new = self._options(agent, turn.request), settle(deliverable(turn.messages, apis))
-        answers = read_answers(turn, agent, apis)
-        prepared = _PreparedAgent(turn, agent, decode_session(turn.past.state, turn.session_id), options, new, answers)
+        session, referrals = decode_session(turn.past.state, turn.session_id), None
+        if self.rules or turn.referrals or turn.request.resolves:
+            from agentfn.targets.agent_referrals import AgentReferrals
+
+            referrals = AgentReferrals(turn, agent, self.rules)
+            referrals.add_reminder(options if isinstance(agent, RawAgent) else {})
+        keeps_pause = _keeps_pause(turn, agent, session)
+        answers = Answers() if keeps_pause else read_answers(turn, agent, apis)
+        prepared = _PreparedAgent(turn, agent, session, options, new, answers, referrals, keeps_pause)
         return Plan(prepared.execute, answers.verdicts, once=bool(answers.unguarded) and not turn.has_message)
 
     def _options(self, agent: Any, request: TurnRequest) -> dict[str, Any]:
@@ -67,6 +81,13 @@ class AgentTarget(Target):
         if own.get("store") is None and getattr(getattr(agent, "client", None), "STORES_BY_DEFAULT", False):
             options["store"] = False
         return options
+
+
+def _keeps_pause(turn: TurnInput, agent: Any, session: AgentSession) -> bool:
+    """An approver's decision is no message from the caller, so it declines nothing, if the history is agentfn's."""
+    if not (turn.request.resolves and turn.past.asked) or (turn.past.parent and turn.past.parent.dismissed):
+        return False
+    return not (has_own_history(agent, session) or session.service_session_id)
 
 
 def _for_other_agent(agent: Any, options: dict[str, Any], name: str) -> dict[str, Any]:
@@ -87,6 +108,9 @@ class _PreparedAgent:
     options: dict[str, Any]
     new: list[Message]
     answers: Answers
+    referrals: "AgentReferrals | None"
+    keeps_pause: bool
+    """The pauses of the turn before are set aside while this one runs, and still stand after it."""
 
     async def execute(self, context: TurnContext) -> Outcome:
         turn, agent, session, answers = self.turn, self.agent, self.session, self.answers
@@ -96,6 +120,9 @@ class _PreparedAgent:
             return Outcome(input=input, state=turn.past.state, asked=asked, answers=answers.decisions)
 
         responses, open_calls = await hand_over(context, agent, answers)
+        set_aside = session.state.pop(framework.APPROVAL_STATE, {}) if self.keeps_pause else {}
+        if self.referrals:
+            self.new = [*await self.referrals.news(context), *self.new]
         if not any(content.type != "text" for message in responses for content in message.contents):
             framework.forget_pending_approvals(session)  # It would wait for ever, as when the paused turn was deleted.
         history, unseen = History(turn, agent), list[Message]()
@@ -103,30 +130,70 @@ class _PreparedAgent:
         if own_history or session.service_session_id:
             unseen = added_without_agent(turn)
         else:
-            await history.load(self.new, open_calls)
+            paused_calls = _paused_calls(turn) if self.keeps_pause else open_calls
+            await history.load(self.new, paused_calls)
+            if paused_calls:
+                history.move_paused_exchange(paused_calls, leave_out=self.keeps_pause)
         if turn.request.context:  # Never between a call and its result.
             history.messages.insert(0 if responses else len(history.messages), Message("user", [turn.request.context]))
 
         messages, options = [*responses, *unseen, *self.new], self._run_options(resuming=bool(responses))
-        context.announces_tools = context.output.streaming
         self._keep_input(context.so_far, history)
+        if context.interruptible:
+            self._allow_interruption(context, open_calls, has_answers=bool(responses or turn.request.resolves))
+        context.announces_tools = context.output.streaming
         format = options.get("response_format") or getattr(agent, "default_options", {}).get("response_format")
         context.output.structured = structured = bool(format) and format != {"type": "text"}
         if isinstance(agent, RawAgent):
             guarded = _with_history(agent, history, own_history)
             install(guarded, [TOOL_GUARD, TRANSCRIPT_GUARD] if responses or own_history else [TOOL_GUARD])
-            response = await _respond(guarded, messages, session, options, context.output)
+            with self._gate(context, guarded, options):
+                response = await _respond(guarded, messages, session, options, context.output)
         else:
             for inner in chat_agents_in(agent):
                 install(inner)
             response = await _respond(agent, history.messages + messages, session, options, context.output)
+        context.if_interrupted = lambda: None
         context.meter.report(response.usage_details)
         context.output.conclude(_answer(response, last_only=structured))
 
         new, reply = self.new, without_controls(said_in(response.messages))
         if isinstance(agent, RawAgent) and not (own_history or unseen):
             new, reply = history.as_middleware_left_them(open_calls)
-        return await self._outcome(response, history, [*answers.results, *one_call_each(new)], reply)
+        made = self.referrals.conclude(context, reply) if self.referrals else []
+        if keeps_pause := self.keeps_pause and not response.user_input_requests:
+            session.state[framework.APPROVAL_STATE] = set_aside
+        outcome = await self._outcome(response, history, [*answers.results, *one_call_each(new)], reply)
+        pauses = turn.past.asked if keeps_pause else outcome.asked
+        return replace(outcome, asked=pauses, referrals=made, told=self.referrals.told) if self.referrals else outcome
+
+    def _gate(
+        self, context: TurnContext, agent: Any, options: dict[str, Any]
+    ) -> contextlib.AbstractContextManager[None]:
+        if self.referrals is None:
+            return contextlib.nullcontext()
+        at_service = self.session.service_session_id or options.get("store", agent.default_options.get("store"))
+        return self.referrals.gate(context, agent, ends_run=not at_service)
+
+    def _allow_interruption(self, context: TurnContext, open_calls: set[str], *, has_answers: bool) -> None:
+        so_far, client = context.so_far, getattr(self.agent, "client", None)
+
+        def outcome() -> Outcome | None:
+            # Approved tools run before the model is called, and each gets just one chance.
+            if (new := so_far.input()) is None or (has_answers and not any(each is client for each in so_far.clients)):
+                return None
+            return Outcome(
+                input=[*self.answers.results, *one_call_each(new)],
+                reply=so_far.reply(context.output, open_calls),
+                state=self.turn.past.state,
+                answers=self.answers.decisions,
+                told=self.referrals.told if self.referrals else (),
+            )
+
+        if not self.keeps_pause:
+            context.if_interrupted = outcome
+        if not so_far.screened:  # Only a stream has an answer so far. Middleware may not check one as it does a whole.
+            context.output.streaming = True
 
     def _keep_input(self, so_far: SoFar, history: History) -> None:
         """Say what a failed turn may keep of its input. Once the model has been called, every guardrail has seen it."""
@@ -168,6 +235,11 @@ class _PreparedAgent:
             cut_short=reason if reason in ("length", "content_filter") else None,
             edits=edits,
         )
+
+
+def _paused_calls(turn: TurnInput) -> set[str]:
+    requests = (decode_messages(asked.source.encode())[0].contents[0] for asked in turn.past.asked)
+    return {(request.function_call or request).call_id or "" for request in requests}
 
 
 def _with_history(shared: RawAgent[Any], history: History, own_history: bool) -> RawAgent[Any]:

@@ -54,8 +54,10 @@ def said_in(messages: Sequence[Message]) -> list[Message]:
 
 
 def added_without_agent(turn: TurnInput) -> list[Message]:
-    """The messages that callers added to the thread since the agent last ran. A history of its own lacks them."""
-    unseen = takewhile(lambda row: row.reply == row.output == b"[]" and not row.asked, reversed(turn.past.turns))
+    """What callers and interrupted turns added since the agent last finished a run. Its own history lacks that."""
+    unseen = takewhile(
+        lambda row: row.interrupted or (row.reply == row.output == b"[]" and not row.asked), reversed(turn.past.turns)
+    )
     return settle(Past(list(unseen)[::-1]).messages())
 
 
@@ -88,6 +90,19 @@ class History(HistoryProvider):
                 await compaction.apply(compactor.before_strategy, compactor.tokenizer)
             await compaction.apply(self._strategy, self._tokenizer, ahead=new)
         self.messages = settle(compaction.history, open_calls)
+
+    def move_paused_exchange(self, open_calls: Collection[str], *, leave_out: bool) -> None:
+        """A turn that follows an approver's decision may come between a pause and its answer.
+
+        That turn sees nothing of the pause, and the answer sees it last, as if the decision had come first.
+        """
+        messages = self.messages
+        calls = [n for n, each in enumerate(messages) if any(part.call_id in open_calls for part in each.contents)]
+        said = [n for n, each in enumerate(messages) if each.role == "user"]
+        start = max((n for n in said if calls and n < calls[-1]), default=0)
+        end = min((n for n in said if calls and n > calls[-1]), default=len(messages))
+        if calls:
+            self.messages = [*messages[:start], *messages[end:], *([] if leave_out else messages[start:end])]
 
     def as_middleware_left_them(self, answered_calls: Collection[str]) -> tuple[list[Message], list[Message]]:
         """The turn's new messages and its reply. What a guardrail redacted or blocked is not among them."""

@@ -99,7 +99,7 @@ def fits(call: Content, agents: Iterable[Any]) -> bool:
     """Whether one of these agents has a tool of its own that takes this call as it is."""
     arguments = json_or_text(arguments_text(call.arguments))
     return isinstance(arguments, dict) and any(
-        tool.name == call.name and _takes(tool, arguments) for agent in agents for tool in _own_tools(agent)
+        tool.name == call.name and _takes(tool, arguments) for agent in agents for tool in own_tools(agent)
     )
 
 
@@ -107,16 +107,16 @@ def require_unchanged_tool(asked: Asked, call: Content, agents: Iterable[Any]) -
     """Refuse to approve a call that fitted its tool when it was made, and no longer does."""
     agents = list(agents)
     # For a pause in format 1, assume that it fitted, unless the tool may have come from a context provider.
-    fitted = asked.fits is None and agents and not call.hosted and not any(map(_may_add_tools, agents))
+    fitted = asked.fits is None and agents and not call.hosted and not any(map(may_add_tools, agents))
     if (asked.fits or fitted) and not fits(call, agents):
         raise tool_changed(asked.pause.name)
 
 
-def _may_add_tools(agent: Any) -> bool:
+def may_add_tools(agent: Any) -> bool:
     return any(provider.source_id not in ("agentfn", "in_memory") for provider in agent.context_providers)
 
 
-def _own_tools(agent: Any) -> Iterator[FunctionTool]:
+def own_tools(agent: Any) -> Iterator[FunctionTool]:
     yield from (tool for tool in agent.default_options.get("tools", ()) if isinstance(tool, FunctionTool))
     for server in agent.mcp_tools:
         yield from server.functions
@@ -152,6 +152,7 @@ def call_pause(pause_id: str, request: Content, author: str | None = None) -> Pa
 
 def require_all(turn: TurnInput, unanswered: list[Asked]) -> None:
     """A client that names no thread has no way to send the other answers later."""
+    unanswered = [asked for asked in unanswered if not asked.referral]
     if unanswered and turn.request.transcript is not None:
         raise Invalid(
             f"`{unanswered[0].pause.id}` has no answer. Answer all the pauses of a turn together, or name its thread.",

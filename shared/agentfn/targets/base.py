@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from agent_framework import Message
 
@@ -22,7 +22,20 @@ from agentfn.targets.so_far import SoFar
 from agentfn.targets.usage import UsageMeter
 from agentfn.threads.history import Past
 from agentfn.threads.ledger import Ledger, Verdict
-from agentfn.threads.records import Answered, Asked, Edit, Progress
+from agentfn.threads.records import Answered, Asked, Edit, Progress, ReferralRow
+
+if TYPE_CHECKING:
+    from agentfn.threads.referrals import Standing
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRule:
+    """What a tool call, or a workflow's request, needs before it goes on."""
+
+    refer: Callable[[str], Awaitable[Any]] | None
+    """If someone else must decide, this is given each new referral's id, and returns JSON to store with it."""
+    seconds: float | None = None
+    """For how long the caller may approve it, if no one else must."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +52,8 @@ class TurnInput:
     """For pauses in `past.asked` only. An answer that came among the messages is a `function_result` content."""
     progress: Progress | None = None
     """Where an earlier attempt at a background workflow got to."""
+    referrals: Sequence["Standing"] = ()
+    """Those that are waiting, and those whose outcome this turn may need."""
 
     @property
     def has_message(self) -> bool:
@@ -71,9 +86,16 @@ class TurnContext:
     """The call id and the caller's reason for each declined call, until the model has been told."""
     tools_ran: bool = False
     so_far: SoFar = field(default_factory=SoFar)
+    gated: Collection[str] = ()
+    """The names of the tools that run only when the gate has let them through."""
+    interruptible: bool = False
+    if_interrupted: Callable[[], "Outcome | None"] = lambda: None
+    """What the turn would add to history if it stopped now, or `None` if it must not stop yet."""
 
 
 CONTEXT: ContextVar[TurnContext | None] = ContextVar("agentfn_context", default=None)
+OPEN_GATE: ContextVar[str | None] = ContextVar("agentfn_open_gate", default=None)
+"""The name of the tool that the gate has let through, for as long as its call lasts."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,6 +112,9 @@ class Outcome:
     edits: Sequence[Edit] = ()
     restart: bool = False
     """The turn replaces the thread's history instead of adding to it."""
+    referrals: Sequence[ReferralRow] = ()
+    told: Sequence[str] = ()
+    interrupted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +149,9 @@ class Target(ABC):
     options: OptionsPolicy = None
     history_turns: int | None = None
     store: bool = True
+    when_busy: Literal["wait", "refuse", "interrupt"] = "wait"
+    rules: Mapping[Any, ApprovalRule] = field(default_factory=dict)
+    """By a tool's name, or by the type of a workflow request's data."""
 
     def allowed_options(self, request: TurnRequest) -> dict[str, Any]:
         return allowed_options(self.options, request)

@@ -73,6 +73,7 @@ class Output:
         self._calls: dict[str, tuple[str, list[str]]] = {}
         self._running: dict[str, tuple[str, str, str | None]] = {}
         self._announced: set[str] = set()
+        self._hidden: set[str] = set()
 
     @property
     def parts(self) -> list[Part]:
@@ -129,6 +130,10 @@ class Output:
         """Make the next text a new part."""
         self._speaking = None
 
+    def hide(self, call_id: str) -> None:
+        """Show neither this call nor its result, since its tool does not run."""
+        self._hidden.add(call_id)
+
     def tool_starts(self, call_id: str, name: str, arguments: object, approval_id: str | None, announce: bool) -> None:
         self._running[call_id] = (name, arguments_text(arguments), approval_id)
         if announce:
@@ -174,7 +179,7 @@ class Output:
 
     def _announce(self, call_id: str, author: str | None) -> bool:
         if call_id not in self._announced:
-            if call_id not in self._calls and call_id not in self._running:
+            if call_id not in self._running and (call_id not in self._calls or call_id in self._hidden):
                 return False
             name, arguments, approval_id = self._running.pop(call_id, ("", "{}", None))
             if call_id in self._calls:

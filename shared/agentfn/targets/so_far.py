@@ -1,12 +1,12 @@
 """What a running turn has taken in and done so far, for its owner to read if it fails or is cancelled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from agent_framework import Content, Message
 
 from agentfn.targets.output import Output, arguments_text
-from agentfn.turn import Part, ToolCall, ToolResult
+from agentfn.turn import Part, Text, ToolCall, ToolResult
 
 
 @dataclass(slots=True)
@@ -29,6 +29,23 @@ class SoFar:
     def output(self, sent: Output) -> list[Part]:
         """What was sent, and then the tool calls and results that were not: a turn that does not stream sends none."""
         parts = [part for part in sent.parts if not self.screened or isinstance(part, ToolCall | ToolResult)]
+        return self._with_unsent(parts, sent)
+
+    def reply(self, sent: Output, earlier_calls: Collection[str]) -> list[Message]:
+        """What was said, and each tool call that has finished, as history. It already has the `earlier_calls`."""
+        parts, messages = self._with_unsent([*sent.parts], sent), list[Message]()
+        calls = {part.call_id: part for part in parts if isinstance(part, ToolCall)}
+        for part in parts:
+            if isinstance(part, Text):
+                messages.append(Message("assistant", [part.text]))
+            elif isinstance(part, ToolResult):
+                if (call := calls[part.call_id]).call_id not in earlier_calls:
+                    made = Content.from_function_call(call.call_id, call.name, arguments=call.arguments)
+                    messages.append(Message("assistant", [made]))
+                messages.append(Message("tool", [Content.from_function_result(call.call_id, result=part.result)]))
+        return messages
+
+    def _with_unsent(self, parts: list[Part], sent: Output) -> list[Part]:
         shown = {(type(part), part.call_id) for part in parts if isinstance(part, ToolCall | ToolResult)}
         for number, (call_id, (name, arguments)) in enumerate(self._calls.items()):
             if (ToolCall, call_id) not in shown:

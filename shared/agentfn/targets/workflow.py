@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import msgspec
 from agent_framework import (
@@ -31,9 +31,12 @@ from agentfn.targets.options import declare, refuse_taken_names
 from agentfn.targets.workflow_events import EventWriter
 from agentfn.targets.workflow_pauses import Replies, asked_in, notes_on_tools_that_ran, read_replies
 from agentfn.targets.workflow_start import start_message, start_schema
-from agentfn.threads.records import Progress
+from agentfn.threads.records import Progress, ReferralRow
 from agentfn.transcript import settle
 from agentfn.turn import Text
+
+if TYPE_CHECKING:
+    from agentfn.targets.workflow_referrals import WorkflowReferrals
 
 WorkflowFactory = Callable[[], Workflow | Awaitable[Workflow]]
 
@@ -80,12 +83,21 @@ class WorkflowTarget(Target):
             refuse_taken_names(options.get("tools", ()), getattr(agent, "default_options", {}).get("tools", ()))
 
         paused = self._load(turn.past.state, workflow) if turn.past.asked else None
-        replies, reached = read_replies(turn, paused, agents), None
+        referrals = None
+        if self.rules or turn.referrals:
+            from agentfn.targets.workflow_referrals import WorkflowReferrals
+
+            referrals = WorkflowReferrals(turn, self.rules, paused)
+            if isinstance(decided := referrals.decided() if turn.request.resolves else turn, Plan):
+                return decided
+            turn = decided
+        message_may_answer = referrals is None or referrals.message_may_answer
+        replies, reached = read_replies(turn, paused, agents, message_may_answer=message_may_answer), None
         if turn.progress and (reached := self._load(turn.progress.checkpoint, workflow)) is None:
             raise Conflict("The workflow changed while this turn ran. Send it again.", code="workflow_changed")
         if not replies.responses:
             start_message(workflow, turn.messages, [], turn.messages)
-        prepared = _PreparedWorkflow(turn, workflow, agents, self.allowed, options, replies, paused, reached)
+        prepared = _PreparedWorkflow(turn, workflow, agents, self.allowed, options, replies, paused, reached, referrals)
         # Its steps may have effects of their own, so a repeated answer gets the first turn, and not a second run.
         return Plan(prepared.execute, replies.verdicts, once=bool(replies.responses))
 
@@ -106,6 +118,10 @@ class WorkflowTarget(Target):
                 f"The factory of `{self.name}` builds a different graph each time, so no pause could be resumed. "
                 "Give every agent a name and every executor a fixed id."
             )
+        if self.rules:
+            from agentfn.targets.workflow_referrals import check_rules
+
+            check_rules(self.name, self.rules, first)
         self._sample = first
 
     def _load(self, encoded: bytes, workflow: Workflow) -> WorkflowCheckpoint | None:
@@ -135,6 +151,7 @@ class _PreparedWorkflow:
     """The checkpoint of the turn before, if that paused."""
     reached: WorkflowCheckpoint | None
     """The checkpoint after the last step that an earlier attempt at this turn finished."""
+    referrals: "WorkflowReferrals | None"
 
     async def execute(self, context: TurnContext) -> Outcome:
         turn, workflow, replies = self.turn, self.workflow, self.replies
@@ -149,19 +166,26 @@ class _PreparedWorkflow:
         context.so_far.input, context.so_far.screened = lambda: turn.messages, any(map(has_guardrails, self.agents))
 
         writer = EventWriter(context.output, msgspec.json.decode(turn.progress.value) if turn.progress else None)
-        await self._drive(context, await self._run_arguments(replies), writer)
-        state, asked = b"", []
+        if not replies.responses:  # A run that goes on from an answer has spent it, and so must finish.
+            context.if_interrupted = lambda: self._outcome(context, replies)
+        with self.referrals.gate(context, self.agents) if self.referrals else contextlib.nullcontext():
+            await self._drive(context, await self._run_arguments(replies), writer)
+        context.if_interrupted = lambda: None
+        state, asked, made = b"", [], list[ReferralRow]()
         if workflow.status == WorkflowRunState.IDLE_WITH_PENDING_REQUESTS:
             checkpoint, state = await checkpoints.take(workflow, self.allowed)
             asked = asked_in(turn, checkpoint, replies, self.agents)
+            if self.referrals:
+                asked, made = await self.referrals.refer(context, asked, checkpoint)
+        return replace(self._outcome(context, replies), state=state, asked=asked, value=writer.value, referrals=made)
+
+    def _outcome(self, context: TurnContext, replies: Replies) -> Outcome:
         said = [part for part in context.output.parts if isinstance(part, Text) and not part.progress]
         return Outcome(
-            input=[*replies.said, *turn.messages],
+            input=[*replies.said, *self.turn.messages],
             reply=[Message("assistant", [part.text]) for part in said],
-            state=state,
-            asked=asked,
             answers=replies.answers,
-            value=writer.value,
+            told=self.referrals.told if self.referrals else (),
         )
 
     async def _run_arguments(self, replies: Replies) -> dict[str, Any]:

@@ -67,7 +67,9 @@ def _pause(asked_id: str, event: WorkflowEvent[Any]) -> Pause:
     return Pause(asked_id, "input", REQUEST_INPUT, msgspec.json.encode(arguments).decode(), step)
 
 
-def read_replies(turn: TurnInput, checkpoint: WorkflowCheckpoint | None, agents: list[Any]) -> Replies:
+def read_replies(
+    turn: TurnInput, checkpoint: WorkflowCheckpoint | None, agents: list[Any], *, message_may_answer: bool
+) -> Replies:
     """Check the answers against their requests. `checkpoint` is `None` if the workflow changed or never paused."""
     replies, unanswered = Replies(), [asked for asked in turn.past.asked if asked.pause.id not in turn.answers]
     if checkpoint is None and turn.answers:
@@ -83,7 +85,7 @@ def read_replies(turn: TurnInput, checkpoint: WorkflowCheckpoint | None, agents:
             return replies
         if any(verdict.answer != DECLINED for verdict in replies.verdicts):
             raise Invalid("Send a workflow its answer first, and a new message in the next turn.", param="input")
-        if as_answer := _message_as_answer(turn, checkpoint):
+        if message_may_answer and (as_answer := _message_as_answer(turn, checkpoint)):
             return as_answer
     declines = [Verdict(asked.pause.id, DECLINED, explicit=False) for asked in unanswered]
     reasons = [Message("user", [reason_text(each.reason)]) for _, each in replies.decisions.values() if each.reason]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from agentfn import causes
 from agentfn.errors import AgentfnError, Unavailable
 from agentfn.tables import Delete, Put, Write
-from agentfn.threads.records import Failure, Head, Job, Open, TurnRow, job_key, progress_key, turn_key
+from agentfn.threads.records import Failure, Head, Job, Open, Referred, TurnRow, job_key, progress_key, turn_key
 from agentfn.threads.thread import Change, Thread
 
 _LARGEST_EXTRA = 100_000
@@ -28,6 +28,9 @@ def end_turn(head: Head, entry: Open, row: TurnRow, writes: Sequence[Write], tit
     head = change.head
     if row.in_history and not row.blank:
         head = replace(head, updated=row.ended, turns=head.turns + 1)
+        if row.referrals or row.told:
+            kept = (each for each in head.referred if each.id not in row.told)
+            head = replace(head, referred=(*kept, *(Referred(each.id) for each in row.referrals)))
         if head.turns == 1:
             head = replace(head, title=" ".join(title[: _TITLE_LENGTH * 4].split())[:_TITLE_LENGTH])
         if entry.branch_from is None:

@@ -50,6 +50,14 @@ def delivery_key(position: int) -> str:
     return f"d{position:05x}"
 
 
+def resolutions_prefix(position: int) -> str:
+    return f"q{position:05x}"
+
+
+def resolution_key(position: int, referral: str) -> str:
+    return f"{resolutions_prefix(position)}.{referral.rpartition('_')[2]}"
+
+
 def unfinished_key(position: int) -> str:
     return f"f{position:05x}"
 
@@ -92,6 +100,16 @@ class Open(Record, frozen=True, kw_only=True):
     """The tokens used up to the last renewal, so that they still count if someone else has to end the turn."""
     marked: bool = False
     """A background turn's marker is in the outbox. It is false for one that format 1 accepted."""
+    interrupted: bool = False
+    """A later message has asked it to stop, and to keep what it has so far."""
+
+
+class Referred(Struct, frozen=True, array_like=True):
+    """A referral that is waiting, or whose outcome is not in any history yet. It lives in the head."""
+
+    id: str
+    turn: int | None = None
+    """`None` while it waits. After that, as in its `Resolution`."""
 
 
 class Leftovers(Record, frozen=True, kw_only=True):
@@ -132,6 +150,7 @@ class Head(Record, frozen=True, kw_only=True):
     """When a caller last deleted or erased a thread at this address. Later generations keep it."""
     follow_ups: bool = False
     """Some turn here has had follow-ups, so the outbox may hold rows that a delete must not leave without a result."""
+    referred: tuple[Referred, ...] = ()
 
     def entry(self, position: int) -> Open | None:
         return next((entry for entry in self.open if entry.position == position), None)
@@ -158,6 +177,42 @@ class Asked(Record, frozen=True, kw_only=True):
     """The answer, while the agent still waits for other answers."""
     fits: bool | None = None
     """For an approval, whether the call matched one of the agent's own tools when it was made. Format 1 has `None`."""
+    referral: str | None = None
+    """The id of the referral that stands for a workflow's pause. Its caller is not shown it, and cannot answer it."""
+
+
+class ReferralRow(Record, frozen=True, kw_only=True):
+    """A tool call or a workflow's request that someone else must decide. It lives in the row of the turn that asked."""
+
+    id: str
+    kind: Literal["approval", "tool", "input"]
+    name: str
+    arguments: str
+    """As in a `Pause`."""
+    source: str = "[]"
+    """For an agent, the signed reasoning that came with the call. For a workflow, the request's id."""
+    fits: bool = False
+    """Whether the call matched one of the agent's own tools when it was made."""
+    caller: bytes
+    """The caller's id, user and claims, for the turn that follows the decision."""
+    owner: tuple[str, str]
+    reply: dict[str, str] = {}
+    """The follow-up that took this turn's result to a courier, if any, with its address."""
+    note: bytes = b"null"
+    """What the add-on keeps with it."""
+
+
+class Resolution(Record, frozen=True, kw_only=True):
+    """How a referral ended, under `q`, the position of the turn that asked and the referral's number."""
+
+    status: Literal["approved", "declined", "expired", "withdrawn"]
+    at: float
+    by: str | None = None
+    by_name: str | None = None
+    reason: str | None = None
+    answer: bytes = b"null"
+    turn: int = 0
+    """The position of the turn that was started to act on it, or 0."""
 
 
 class Patch(Record, frozen=True, kw_only=True):
@@ -228,6 +283,11 @@ class TurnRow(Record, frozen=True, kw_only=True):
     """It is blank because it asked not to be stored, so it was never history."""
     merged: bool = False
     """It was cancelled because another turn of its group took its input."""
+    referrals: tuple[ReferralRow, ...] = ()
+    told: tuple[str, ...] = ()
+    """The referrals whose outcome this turn added to history."""
+    interrupted: bool = False
+    """A later message stopped it. It is history as far as it got, and is `dismissed`, so that it shows as cancelled."""
 
     @property
     def in_history(self) -> bool:

@@ -22,6 +22,7 @@ from agentfn.threads.records import (
     chunks_prefix,
     delivery_key,
     events_prefix,
+    resolutions_prefix,
     scratch_prefix,
     state_key,
     turn_key,
@@ -48,6 +49,8 @@ class _Plan:
     """If set, the plan holds only while this is the last position given out."""
     forget: bool = True
     """Content is taken away, so a title that may quote it goes too."""
+    withdrawn: Sequence[str] = ()
+    """The referrals that go with the turn's content."""
 
 
 class _Stale(Conflict):
@@ -71,7 +74,7 @@ async def dismiss(thread: Thread, ref: TurnRef) -> None:
     """Cancel a paused turn. It stays in history, and all that it asked for is declined for good."""
 
     async def plan(row: TurnRow) -> _Plan:
-        pauses = [asked.pause.id for asked in row.asked if asked.held is None and not row.dismissed]
+        pauses = [asked.pause.id for asked in row.asked if asked.held is None and not (row.dismissed or asked.referral)]
 
         async def declines() -> list[Write]:
             if await has_answer(thread, pauses) or await _was_continued(thread, row):
@@ -138,9 +141,11 @@ async def delete(thread: Thread, ref: TurnRef) -> None:
         unneeded = [] if blank.patch else [state_key(position)]
         if not row.in_history:
             unneeded.append(unfinished_key(position))
+        if row.referrals:
+            unneeded.append(resolutions_prefix(position))
         if row.background:
             unneeded += [delivery_key(position), events_prefix(position), scratch_prefix(position)]
-        return _Plan(blank, unneeded=unneeded, last=last if drop else None)
+        return _Plan(blank, unneeded=unneeded, last=last if drop else None, withdrawn=[r.id for r in row.referrals])
 
     await _rewrite(thread, ref, plan)
 
@@ -203,6 +208,7 @@ async def _apply(thread: Thread, plan: _Plan, revision: int, check: Check) -> No
         head = unchanged(head)
         title = "" if plan.forget and not plan.row.parent else head.title
         writes = [*staged, *(await plan.writes() if plan.writes else ())]
-        return Change(replace(head, revision=revision + 1, title=title, litter=litter), writes)
+        referred = tuple(each for each in head.referred if each.id not in plan.withdrawn)
+        return Change(replace(head, revision=revision + 1, title=title, litter=litter, referred=referred), writes)
 
     await thread.change(decide)

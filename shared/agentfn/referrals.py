@@ -1,0 +1,173 @@
+"""Reading and resolving referrals by their ids, whoever owns them. An add-on says who may do which."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+from agent_framework import Message
+from msgspec.structs import replace
+
+from agentfn.engine.engine import Engine
+from agentfn.engine.line import look
+from agentfn.errors import Invalid, NotFound, TooLarge, Unavailable
+from agentfn.identity import Caller
+from agentfn.ids import THREAD_PREFIX
+from agentfn.messages import to_json
+from agentfn.request import TurnRequest
+from agentfn.threads.owner import Owner
+from agentfn.threads.records import Head, Open, ReferralRow, Resolution
+from agentfn.threads.referrals import locate, read_resolution, resolved
+from agentfn.threads.thread import Change, Thread
+from agentfn.turn import Pause
+
+_ANSWER_BYTES = 100_000
+Resolved = Literal["approved", "declined", "expired", "withdrawn"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Referral:
+    """A tool call or a workflow's request that a turn has left for someone else to decide."""
+
+    id: str
+    target: str
+    caller: Caller
+    """Whose turn it was, with no token."""
+    pause: Pause
+    """What is asked."""
+    note: Any
+    """What the rule's `refer` returned."""
+    created_at: float
+    status: Literal["waiting"] | Resolved = "waiting"
+    by: str | None = None
+    by_name: str | None = None
+    reason: str | None = None
+    answer: Any = None
+    resolved_at: float | None = None
+
+
+class Referrals:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def get(self, id: str) -> Referral | None:
+        """`None` if its turn was not stored, or has been deleted."""
+        if (found := await self._find(id)) is None:
+            return None
+        thread, head, row, created = found
+        resolution = await read_resolution(thread, head, id)
+        if resolution is None and all(each.id != id or each.turn is not None for each in head.referred):
+            return None  # The thread is being deleted.
+        return _shown(head, row, created, resolution)
+
+    async def may_appear(self, id: str) -> bool:
+        """Whether the turn that would store this referral is still open."""
+        place = locate(self._engine.store, id)
+        return place is not None and isinstance(await look(self._engine, *place), Open)
+
+    async def resolve(
+        self,
+        id: str,
+        status: Resolved,
+        *,
+        by: str | None = None,
+        by_name: str | None = None,
+        reason: str | None = None,
+        answer: Any = None,
+        follow_ups: Mapping[str, str] | None = None,
+    ) -> Referral:
+        """Resolve a waiting referral, or raise `Conflict`.
+
+        The same write starts the background turn that acts on it, as the referral's caller and with these follow-ups.
+        No hook refuses that turn. A withdrawal needs none: the thread's next turn is told.
+        """
+        from agentfn.background.accept import accept
+
+        if (found := await self._find(id)) is None:
+            raise no_such_referral()
+        (thread, head, row, _), engine = found, self._engine
+        if len(encoded := to_json(answer)) > _ANSWER_BYTES:
+            raise TooLarge(f"`answer` is past the limit of {_ANSWER_BYTES:,} bytes.", param="answer")
+        resolution = Resolution(
+            status=status, by=by, by_name=by_name, reason=reason, answer=encoded, at=engine.clock.now()
+        )
+        target, same_thread = engine.targets.get(head.target), thread.same_generation()
+        is_workflow = target is not None and target.kind == "workflow"
+        answers = _answers(row, resolution, answer) if is_workflow and status != "withdrawn" else {}
+
+        def change(head: Head | None, turn: int) -> Change:
+            stops = is_workflow and not answers
+            return resolved(thread, same_thread(head), id, replace(resolution, turn=turn), withdraw_others=stops)
+
+        async def with_no_turn(head: Head | None) -> Change:
+            return change(head, 0)
+
+        change(head, 0)  # If it is too late already, no turn is claimed.
+        if target is None and status == "approved":
+            raise NotFound(f"This server no longer has a target named `{head.target}`.", code="target_not_found")
+        if target is None or status == "withdrawn":
+            await thread.change(with_no_turn)
+        else:
+            request = TurnRequest(
+                target=target.name,
+                caller=_caller(row),
+                owner=Owner(*row.owner),
+                arrived=resolution.at,
+                input=[] if is_workflow else [Message("user", [f"(There is a decision on request {id}.)"])],
+                answers=answers,
+                options={},
+                thread=THREAD_PREFIX + thread.id,
+                background=True,
+                follow_ups={**engine.hooks.for_every_turn(), **row.reply, **(follow_ups or {})},
+                ask_hooks=False,
+                resolves=id,
+            )
+            await accept(engine, target, request, validate=status == "approved", together=change)
+        if (now := await self.get(id)) is None:
+            raise no_such_referral()
+        if now.status == "waiting":
+            raise Unavailable("The decision was not stored. Send it again.")
+        return now
+
+    async def _find(self, id: str) -> tuple[Thread, Head, ReferralRow, float] | None:
+        if (place := locate(self._engine.store, id)) is None:
+            return None
+        thread, ref = place
+        head = await thread.refresh()
+        if head is None or not thread.is_live(head) or ref.position > head.last or head.entry(ref.position):
+            return None
+        turn = await thread.turn(ref.position)
+        return next(((thread, head, row, turn.ended) for row in turn.referrals if row.id == id), None) if turn else None
+
+
+def no_such_referral() -> NotFound:
+    return NotFound("No such request. Its thread may have been deleted.", code="approval_not_found")
+
+
+def _answers(row: ReferralRow, resolution: Resolution, answer: Any) -> dict[str, Any]:
+    from agentfn.targets.workflow_referrals import answer_for
+
+    answers = answer_for(row, resolution.status, resolution.reason) if answer is None else {row.id: answer}
+    if not answers and resolution.status == "approved":
+        raise Invalid("This request needs an `answer` that fits its `response_schema`.", param="answer")
+    return answers
+
+
+def _caller(row: ReferralRow) -> Caller:
+    return Caller(*msgspec.json.decode(row.caller))
+
+
+def _shown(head: Head, row: ReferralRow, created: float, resolution: Resolution | None) -> Referral:
+    decided: dict[str, Any] = {}
+    if resolution:
+        decided = {name: getattr(resolution, name) for name in ("status", "by", "by_name", "reason")}
+        decided |= {"answer": msgspec.json.decode(resolution.answer), "resolved_at": resolution.at}
+    return Referral(
+        id=row.id,
+        target=head.target or "",
+        caller=_caller(row),
+        pause=Pause(row.id, row.kind, row.name, row.arguments),
+        note=msgspec.json.decode(row.note),
+        created_at=created,
+        **decided,
+    )
