@@ -36,6 +36,7 @@ from agentfn.registry import TargetInfo
 from agentfn.request import ClientTool, Reply, TurnArguments
 from agentfn.setting_types import is_loopback
 from agentfn.settings import Settings
+from agentfn.shared_rows import SharedRow, SharedRows
 from agentfn.space import Space
 from agentfn.tables import Table
 from agentfn.turn import (
@@ -87,6 +88,8 @@ __all__ = [
     "Restarted",
     "Settings",
     "SetupError",
+    "SharedRow",
+    "SharedRows",
     "Space",
     "Started",
     "Step",

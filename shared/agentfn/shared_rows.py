@@ -55,20 +55,26 @@ class SharedRows:
             start = rows[-1].key + "-"
 
     async def write(
-        self, values: Mapping[str, Any], *, expect: Mapping[str, str | None] | None = None, expires: float | None = None
+        self,
+        values: Mapping[str, Any],
+        *,
+        expect: Mapping[str, str | None] | None = None,
+        expires: float | Mapping[str, float] | None = None,
     ) -> str:
         """Set all of these rows or none. A value of `None` deletes one. Returns the new version of the first.
 
         `expect` gives the version that one of these keys must have, or `None` if it must not exist. `Conflict` means
         that it did not, and that nothing was written. After `Unavailable`, the write may or may not have landed.
-        Once the time `expires` has passed, the timer's daily walk removes the rows. Until it does, reads show them.
+        `expires` is a time, or one for each of some keys. After it, the timer's daily walk removes the row. Until
+        it does, reads show the row.
         """
         store, expect, write_id = self._store, expect or {}, self._store.clock.token(8)
         if not 0 < len(values) <= limits.SHARED_ROWS_A_WRITE:
             raise Invalid(f"One write takes 1 to {limits.SHARED_ROWS_A_WRITE} rows.")
         if any(key not in values or (values[key] is None and not version) for key, version in expect.items()):
             raise Invalid("`expect` may name only keys that are written, and a deleted one needs a version.")
-        batch = [self._write(key, value, expect, write_id, expires) for key, value in values.items()]
+        times = expires if isinstance(expires, Mapping) else dict.fromkeys(values, expires)
+        batch = [self._write(key, value, expect, write_id, times.get(key)) for key, value in values.items()]
         now, tries = store.clock.now(), 0
         if marking := any(value is not None for value in values.values()) and not self._is_marked(now):
             batch.append(Put(HEAD, PLAIN.encode(self._partition, HEAD, Mark(created=now))))

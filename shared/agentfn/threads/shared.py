@@ -7,7 +7,7 @@ import contextlib
 
 from agentfn.clock import DAY
 from agentfn.identity import digest
-from agentfn.tables import Delete, Refused, Replace, Row
+from agentfn.tables import MAX_BATCH_ROWS, Delete, Refused, Replace, Row
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.records import HEAD, SHARED_ROWS, Mark, SharedValue
 from agentfn.threads.store import ThreadStore
@@ -28,13 +28,13 @@ def is_shared_mark(row: Row) -> bool:
 async def drop_expired(store: ThreadStore, mark: Row) -> None:
     """Remove the partition's expired rows, and then its mark if nothing is left and no one has written for a day."""
     now, empty = store.clock.now(), True
-    async for rows in store.scan(mark.partition, SHARED_ROWS):
-        for row in rows:
-            expires = store.codec.decode(row.partition, row.key, row.value, SharedValue).expires
-            if expires is None or expires > now or not await _remove(store, row):
-                empty = False
+    async for rows in store.scan(mark.partition, SHARED_ROWS, page=MAX_BATCH_ROWS):
+        expired = [row for row in rows if _has_expired(store, row, now)]
+        # If one of them has just been written again, the others wait for the next walk.
+        removed = bool(expired) and await _remove(store, expired)
+        empty = empty and removed and len(expired) == len(rows)
     if empty and PLAIN.decode(mark.partition, HEAD, mark.value, Mark).created + DAY < now:
-        await _remove(store, mark)
+        await _remove(store, [mark])
 
 
 async def reseal(store: ThreadStore, partition: str) -> int:
@@ -54,8 +54,13 @@ async def reseal(store: ThreadStore, partition: str) -> int:
     return count
 
 
-async def _remove(store: ThreadStore, row: Row) -> bool:
+def _has_expired(store: ThreadStore, row: Row, now: float) -> bool:
+    expires = store.codec.decode(row.partition, row.key, row.value, SharedValue).expires
+    return expires is not None and expires <= now
+
+
+async def _remove(store: ThreadStore, rows: list[Row]) -> bool:
     with contextlib.suppress(Refused):
-        await store.write(row.partition, [Delete(row.key, row.version)])
+        await store.write(rows[0].partition, [Delete(row.key, row.version) for row in rows])
         return True
     return False
