@@ -12,7 +12,7 @@ COMMANDS = {
     "chat": "Talk to an agent or workflow in the terminal.",
     "worker": "Run background turns and the timer, and serve nothing.",
     "init": "Write a project that is ready to deploy.",
-    "doctor": "Check the settings, the store, the queue, the issuers, the model and every target.",
+    "doctor": "Check the settings, the store, the queue, the issuers, the model and every target; or a deployment.",
     "export": "Write all that one owner has stored, as JSON lines.",
     "erase": "Delete all that one owner has stored.",
     "rekey": "Encrypt every stored row with the newest key, so that older keys can go.",

@@ -5,7 +5,6 @@ import asyncio
 import os
 import sys
 from contextlib import ExitStack
-from urllib.parse import urlsplit
 
 import httpx2
 
@@ -14,9 +13,8 @@ from agentfn_serve.cli.app import add_app_argument, load_host
 from agentfn_serve.cli.chat_client import ChatError, Client, Item, Thread
 from agentfn_serve.cli.chat_prompts import message, next_input
 from agentfn_serve.cli.chat_screen import Screen, harmless
+from agentfn_serve.cli.remote import TOKEN_VARIABLE, add_credential_arguments, as_user, base_url, bearer
 
-# Not AGENTFN_TOKEN: a server in the same shell would refuse that as a misspelt setting.
-TOKEN_VARIABLE = "AGENT_TOKEN"
 _EPILOG = """\
 Ctrl-C stops a turn, and Ctrl-D leaves. With piped input, each line is a message or an answer.
 Answers go to standard output, and all else to standard error.
@@ -33,9 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("target", nargs="?", metavar="TARGET", help="the agent or workflow (default: the thread's, or the first)")
     add_app_argument(parser)
     add("--url", help="talk to the server at this address, and not to the app here")
-    add("--token", help=f"the key or token for --url (default: ${TOKEN_VARIABLE}, which other users cannot see)")
+    add_credential_arguments(parser)
     add("--user", help="whose threads to use, when one key serves many people")
-    add("--user-header", metavar="NAME", help="the server's AGENTFN_USER_HEADER, if it sets one")
     add("--thread", metavar="ID", help="go on with this thread: its id, or a name of your own")
     add("-m", "--message", metavar="TEXT", help="send one message and leave; - sends all of standard input")
 
@@ -89,26 +86,9 @@ def _whole_message(given: str) -> Item:
 
 
 def _remote(arguments: argparse.Namespace) -> httpx2.AsyncClient:
-    if arguments.app:
-        raise SetupError("Pass --app or --url, not both.")
-    headers = _user(arguments.user, arguments.user_header or "X-Agentfn-User")
-    if token := (arguments.token or os.environ.get(TOKEN_VARIABLE, "")).strip():
-        if not (token.isascii() and token.isprintable()):
-            raise SetupError("The token has a character that no token has. Check that it was copied whole, and alone.")
-        headers[b"authorization"] = f"Bearer {token.removeprefix('Bearer ')}".encode()
+    url, headers = base_url(arguments), as_user(arguments.user, arguments.user_header) | bearer(arguments.token)
     # A buffered stream is silent for the whole turn, and the server has its own deadline.
-    return httpx2.AsyncClient(base_url=_base(arguments.url), headers=headers, timeout=httpx2.Timeout(None, connect=15))
-
-
-def _base(given: str) -> str:
-    """People paste the playground's address or OpenAI's base URL as well."""
-    try:
-        url = urlsplit(given.strip())
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and given.strip().isprintable():
-            return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix('/v1')}"
-    except ValueError:
-        pass
-    raise SetupError("--url must be an http or https address, such as http://127.0.0.1:7071.")
+    return httpx2.AsyncClient(base_url=url, headers=headers, timeout=httpx2.Timeout(None, connect=15))
 
 
 def _local(arguments: argparse.Namespace, runner: asyncio.Runner, cleanup: ExitStack) -> httpx2.AsyncClient:
@@ -125,13 +105,5 @@ def _local(arguments: argparse.Namespace, runner: asyncio.Runner, cleanup: ExitS
     authenticator = Authenticator(host.settings, lambda _: LOCAL_CALLER)
     authenticator.serves_developer = True
     app = build_app(host, authenticator)
-    headers = _user(arguments.user, host.settings.user_header)
+    headers = as_user(arguments.user, host.settings.user_header)
     return httpx2.AsyncClient(base_url="http://localhost", headers=headers, transport=InProcess(app))
-
-
-def _user(user: str | None, header: str) -> dict[bytes, bytes]:
-    if user is None:
-        return {}
-    if not (user.strip() and user.isprintable() and header.isascii() and header.replace("-", "_").isidentifier()):
-        raise SetupError("--user must be printable text, and --user-header the name of a header.")
-    return {header.encode(): user.strip().encode()}

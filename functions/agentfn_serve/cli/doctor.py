@@ -1,4 +1,4 @@
-"""`agentfn doctor`. A check returns what it found, or raises what to fix."""
+"""`agentfn doctor`, and its checks of the app in this folder."""
 
 import argparse
 import asyncio
@@ -12,8 +12,11 @@ from agentfn_serve import monitoring
 from agentfn_serve.auth import Authenticator
 from agentfn_serve.auth.authenticator import require_strong_keys
 from agentfn_serve.auth.discovery import fetch_keys
+from agentfn_serve.cli import doctor_url
 from agentfn_serve.cli.app import add_app_argument, describe, load_host
+from agentfn_serve.cli.findings import Note, show
 from agentfn_serve.cli.owner import run_and_close, store_name
+from agentfn_serve.cli.remote import add_credential_arguments
 from agentfn_serve.telegram_settings import TelegramSettings
 
 Check = Callable[[], Awaitable[str]]
@@ -27,20 +30,26 @@ _MODEL_ADVICE = {
 }
 
 
-class _Warning(Exception):
-    """It works on this machine, and may not once it is deployed."""
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_app_argument(parser)
+    add = parser.add_argument
+    add("--url", help="check the deployment at this address from outside, and not the app here")
+    add_credential_arguments(parser)
+    add("--target", metavar="NAME", help="the agent to send four short turns to (default: the first)")
+    add("--origin", action="append", help="a web origin that may call it (default: AGENTFN_CORS_ORIGINS here)")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    host, failures = _load(arguments.app)
-    if host:
-        failures += run_and_close(host, _run_checks(host, app_loaded=not failures))
+    failures = _check_app(arguments) if arguments.url is None else doctor_url.run(arguments)
     print(f"{failures} to fix." if failures else "Nothing to fix.")
     return 1 if failures else 0
+
+
+def _check_app(arguments: argparse.Namespace) -> int:
+    if arguments.token or arguments.user_header or arguments.target or arguments.origin:
+        raise SetupError("--token, --user-header, --target and --origin go with --url.")
+    host, failures = _load(arguments.app)
+    return failures + (run_and_close(host, _run_checks(host, app_loaded=not failures)) if host else 0)
 
 
 def _load(app: str | None) -> tuple[Host | None, int]:
@@ -51,14 +60,14 @@ def _load(app: str | None) -> tuple[Host | None, int]:
         try:
             settings = Settings.load()
         except SetupError as error:
-            _show("FAIL", "settings", f"{error} The other checks need the settings.")
+            show("FAIL", "settings", f"{error} The other checks need the settings.")
             return None, 1
-        _show("ok", "settings", "read")
-        _show("FAIL", "app", str(app_error))
+        show("ok", "settings", "read")
+        show("FAIL", "app", str(app_error))
         return Host(settings=settings), 1
-    _show("ok", "settings", "read")
+    show("ok", "settings", "read")
     if not host.targets:
-        _show("FAIL", "app", "It serves nothing. Call host.add_agent or host.add_workflow.")
+        show("FAIL", "app", "It serves nothing. Call host.add_agent or host.add_workflow.")
     return host, int(not host.targets)
 
 
@@ -80,17 +89,13 @@ async def _run_checks(host: Host, app_loaded: bool) -> int:
     for name, check in _checks(host, app_loaded):
         try:
             async with asyncio.timeout(_SECONDS):
-                _show("ok", name, await check())
-        except _Warning as warning:
-            _show("note", name, str(warning))
+                show("ok", name, await check())
+        except Note as warning:
+            show("note", name, str(warning))
         except Exception as error:
             failures += 1
-            _show("FAIL", name, _explain(error))
+            show("FAIL", name, _explain(error))
     return failures
-
-
-def _show(verdict: str, name: str, text: str) -> None:
-    print(f"{verdict:4}  {name:16}  {text}", flush=True)
 
 
 def _explain(error: Exception) -> str:
@@ -104,9 +109,7 @@ def _explain(error: Exception) -> str:
 async def _authentication(host: Host) -> str:
     settings = host.settings
     if Authenticator(settings, host.authenticate, local=True).open:
-        raise _Warning(
-            "None is set, so only `agentfn serve` on loopback runs. Set AGENTFN_API_KEYS or AGENTFN_ISSUERS."
-        )
+        raise Note("None is set, so only `agentfn serve` on loopback runs. Set AGENTFN_API_KEYS or AGENTFN_ISSUERS.")
     if host.authenticate:
         return "the app's own function"
     require_strong_keys(settings)
@@ -141,7 +144,7 @@ async def _queue(host: Host) -> str:
 
 async def _model(settings: Settings) -> str:
     if uses_demo_model(settings.environ):
-        raise _Warning(
+        raise Note(
             "None is set for model_client(). Unless your agents bring theirs, set OPENAI_API_KEY and OPENAI_MODEL."
         )
     client = model_client(settings.environ)
@@ -182,5 +185,5 @@ async def _target(host: Host, name: str) -> str:
     except RuntimeError as error:
         if "current_turn()" not in str(error):
             raise
-        raise _Warning("Its factory needs a turn, so it was not built. Try it with `agentfn chat`.") from None
+        raise Note("Its factory needs a turn, so it was not built. Try it with `agentfn chat`.") from None
     return "builds"
