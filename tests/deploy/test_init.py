@@ -2,16 +2,23 @@
 
 import json
 import re
+import shutil
 import sys
+import sysconfig
 import zipfile
+from pathlib import Path
 
 import openai
 import pytest
 
+from agentfn import Settings
 from agentfn_serve.cli import main
 from tests.deploy.installs import contents, install, run
+from tests.support.docs import examples
 from tests.support.process import Process, free_port, listening
 from tests.support.tools import ROOT
+
+STARTER = {"README.md", ".env.example", "test_agents.py"}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +55,7 @@ def test_the_files_are_the_repositorys_own(source, project):
     written, ours = contents(project), contents(source)
     [wheel] = [name for name in written if name.startswith("vendor/")]
     ours["requirements.txt"] = ours["requirements.txt"].replace(b"\n.[", f"\n./{wheel}[".encode())
-    assert {name for name in written if written[name] != ours.get(name)} == {wheel}
+    assert {name for name in written if written[name] != ours.get(name)} == {wheel, *STARTER}
     assert {name for name in ours if name.startswith("infra/")} <= set(written)
 
 
@@ -61,6 +68,24 @@ def test_pip_takes_agentfn_from_the_project_and_never_from_an_index(source, proj
     [wheel] = project.glob("vendor/*.whl")
     metadata = zipfile.Path(wheel, f"{wheel.name.removesuffix('-py3-none-any.whl')}.dist-info/METADATA")
     assert not re.search(r"(?im)^Requires-Dist: agentfn", metadata.read_text("utf-8"))
+
+
+def test_a_new_projects_test_is_the_manuals_and_passes_with_no_key(tmp_path):
+    main(["init", str(tmp_path)])
+    assert (tmp_path / "test_agents.py").read_text().endswith(examples("testing.md")[0])
+    shutil.copy(tmp_path / ".env.example", tmp_path / ".env")
+    assert "1 passed" in run(Path(sysconfig.get_path("scripts"), "pytest"), cwd=tmp_path).stdout
+    assert not (tmp_path / ".agentfn").exists()
+
+
+def test_the_example_of_dotenv_is_committed_and_names_real_settings(tmp_path):
+    main(["init", str(tmp_path)])
+    run("git", "init", cwd=tmp_path)
+    assert run("git", "check-ignore", ".env", ".env.local", ".env.example", cwd=tmp_path).stdout == ".env\n.env.local\n"
+    variables = dict(re.findall(r"(?m)^# ([A-Z_]+)=(.*)$", (tmp_path / ".env.example").read_text()))
+    assert Settings.load(variables).cors_origins
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("settings.md", "models.md"))
+    assert [name for name in variables if f"`{name}`" not in manual] == []
 
 
 def test_no_file_of_the_users_is_changed(tmp_path, capsys):
@@ -76,6 +101,7 @@ def test_no_file_of_the_users_is_changed(tmp_path, capsys):
     out, advice = capsys.readouterr()
     assert mine.items() <= contents(project).items()
     assert not outside.exists()
+    assert not STARTER & contents(project).keys()
     assert set(re.findall(r"Kept (\S+),", out)) == {*mine, "host.json"}
     added = [line.strip().partition("[")[0] for line in advice.splitlines() if line.startswith(" ")]
     wheel = next(project.glob("vendor/*")).name

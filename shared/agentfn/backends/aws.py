@@ -102,11 +102,11 @@ class AwsService:
 
     def _open(self) -> Any:
         with self._lock:
-            self._client = self._client or _client(self._service, self._environ)
+            self._client = self._client or make_client(self._service, self._environ)
             return self._client
 
 
-def _client(service: str, environ: Mapping[str, str]) -> Any:
+def make_client(service: str, environ: Mapping[str, str], attempts: int = 1) -> Any:
     """What `environ` leaves open, botocore finds as usual: in a profile, or from the container's or machine's role."""
     session = botocore.session.Session()
     for setting, variable in _PROFILE_VARIABLES.items():
@@ -121,7 +121,7 @@ def _client(service: str, environ: Mapping[str, str]) -> Any:
         aws_session_token=environ.get("AWS_SESSION_TOKEN") or None,
         verify=environ.get("AWS_CA_BUNDLE") or None,
         config=Config(
-            retries={"total_max_attempts": 1},
+            retries={"total_max_attempts": attempts},
             connect_timeout=workers.CONNECT_SECONDS,
             read_timeout=workers.READ_SECONDS,
             max_pool_connections=workers.THREADS,

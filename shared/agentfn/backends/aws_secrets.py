@@ -10,7 +10,7 @@ from aws_lambda_powertools.utilities.parameters import GetParameterError, Secret
 from botocore.exceptions import BotoCoreError
 
 from agentfn.backends import workers
-from agentfn.backends.aws import _client
+from agentfn.backends.aws import make_client
 from agentfn.errors import SetupError
 
 
@@ -25,7 +25,7 @@ def fetch(ids: list[str], environ: Mapping[str, str]) -> dict[str, str]:
 
 def _open(environ: Mapping[str, str]) -> Any:
     try:
-        return _client("secretsmanager", environ)
+        return make_client("secretsmanager", environ, attempts=3)
     except (BotoCoreError, ValueError) as error:
         raise SetupError(f"AGENTFN_AWS_SECRETS cannot be read: {error}") from None
 
