@@ -13,6 +13,7 @@ from agentfn_serve.agui.events import Encoder, run_error
 from agentfn_serve.agui.inputs import RunInput, read_input
 from agentfn_serve.agui.interrupts import history, read_resume, settled_elsewhere, unseen, without_answers
 from agentfn_serve.web import EventStream, Service, error_headers, json_response, read_json, start
+from agentfn_serve.web.following import FollowLimit
 
 _Batches = AsyncGenerator[list[Event], None]
 
@@ -21,7 +22,7 @@ def routes(service: Service) -> list[BaseRoute]:
     async def run(request: Request) -> Response:
         space = await service.space(request)
         target = (await space.target(request.path_params["target"])).name
-        return await _Run(service, space, target, service.arguments(request)).answer(
+        return await _Run(service, space, target, service.arguments(request), service.follow_limit(request)).answer(
             read_input(await read_json(request))
         )
 
@@ -34,6 +35,7 @@ class _Run:
     space: Space
     target: str
     arguments: TurnArguments
+    follow_limit: FollowLimit
 
     async def answer(self, input: RunInput, too_late: Sequence[str] = ()) -> Response:
         encoder = Encoder(input)
@@ -58,7 +60,7 @@ class _Run:
         if resume.abandoned:
             return encoder.cancelled()
         if resume.replays:
-            stream = space.follow(resume.replays)
+            stream = self.follow_limit.apply(space.follow(resume.replays))
         else:
             arguments = self.arguments | input.arguments() | {"answers": resume.answers}
             stream = self.service.host.stream(target, messages, caller=space.caller, **arguments)
