@@ -39,7 +39,7 @@ for _logger in ("botocore.auth", "botocore.endpoint", "botocore.parsers"):
     logging.getLogger(_logger).addFilter(_from_other_threads)
 
 
-class Rejected(Exception):
+class AwsRejected(Exception):
     """The service answered with one of the error codes that the caller expected."""
 
 
@@ -67,7 +67,7 @@ class AwsService:
         reasons = [reason.get("Code") for reason in reply.get("CancellationReasons", ())]
         codes = [code for code in reasons if code != "None"] or [error.get("QueryErrorCode") or error.get("Code", "")]
         if any(code in expect for code in codes):
-            raise Rejected
+            raise AwsRejected
         raise self._failure(operation, reply["ResponseMetadata"]["HTTPStatusCode"], codes[0])
 
     def close(self) -> None:

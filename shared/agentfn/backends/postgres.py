@@ -74,8 +74,8 @@ class PostgresDatabase:
         self._options = _connection_options(environ)
         self._workers = workers.Workers(_TITLE, connections)
 
-    async def execute(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
-        """The rows that the statement returns. It refers to `values` as `$1`, `$2` and so on."""
+    async def execute(self, statement: str, **values: object) -> list[tuple[Any, ...]]:
+        """The rows that the statement returns. It names a value as `%(name)s`, or `%(name)b` for binary."""
         statement = statement.format(table=self._table)
         return await self._workers.run(lambda: self._execute(statement, values))
 
@@ -92,7 +92,7 @@ class PostgresDatabase:
             while True:
                 self._idle.pop().close()
 
-    def _execute(self, statement: str, values: tuple[object, ...]) -> list[tuple[Any, ...]]:
+    def _execute(self, statement: str, values: Mapping[str, object]) -> list[tuple[Any, ...]]:
         try:
             connection = self._idle.pop()
         except IndexError:
@@ -113,9 +113,7 @@ class PostgresDatabase:
 
     def _connect(self) -> _TimedConnection:
         try:
-            return _TimedConnection.connect(
-                autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **self._options
-            )
+            return _TimedConnection.connect(autocommit=True, prepare_threshold=None, **self._options)
         except (psycopg.Error, UnicodeError) as error:
             for pattern, meaning in _REFUSED_LOGINS.items():
                 if re.search(pattern, str(error)):

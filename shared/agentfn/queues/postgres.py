@@ -15,13 +15,13 @@ CREATE TABLE {table} (
     receipt uuid PRIMARY KEY DEFAULT gen_random_uuid(), text text NOT NULL, visible timestamptz NOT NULL
 );
 CREATE INDEX ON {table} (visible)"""
-_SEND = "INSERT INTO {table} (text, visible) VALUES ($1, now() + make_interval(secs => $2))"
+_SEND = "INSERT INTO {table} (text, visible) VALUES (%(text)s, now() + make_interval(secs => %(seconds)s))"
 _TAKE = """
-UPDATE {table} SET receipt = gen_random_uuid(), visible = now() + make_interval(secs => $1)
+UPDATE {table} SET receipt = gen_random_uuid(), visible = now() + make_interval(secs => %(seconds)s)
 WHERE receipt = (SELECT receipt FROM {table} WHERE visible <= now() ORDER BY visible LIMIT 1 FOR UPDATE SKIP LOCKED)
 RETURNING text, receipt::text"""
-_HIDE = "UPDATE {table} SET visible = now() + make_interval(secs => $2) WHERE receipt = $1"
-_ACKNOWLEDGE = "DELETE FROM {table} WHERE receipt = $1"
+_HIDE = "UPDATE {table} SET visible = now() + make_interval(secs => %(seconds)s) WHERE receipt = %(receipt)s"
+_ACKNOWLEDGE = "DELETE FROM {table} WHERE receipt = %(receipt)s"
 
 
 class PostgresQueue:
@@ -31,17 +31,17 @@ class PostgresQueue:
         self._database = PostgresDatabase(f"{name}_queue", environ, _CONNECTIONS)
 
     async def send(self, text: str, delay: float = 0) -> None:
-        await self._database.execute(_SEND, text, float(delay))
+        await self._database.execute(_SEND, text=text, seconds=float(delay))
 
     async def receive(self, wait: float, hide: float) -> Delivery | None:
         return await poll(lambda: self._take(hide), wait, _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS)
 
     async def hide(self, delivery: Delivery, seconds: float) -> Delivery:
-        await self._database.execute(_HIDE, delivery.receipt, float(seconds))
+        await self._database.execute(_HIDE, receipt=delivery.receipt, seconds=float(seconds))
         return delivery
 
     async def acknowledge(self, delivery: Delivery) -> None:
-        await self._database.execute(_ACKNOWLEDGE, delivery.receipt)
+        await self._database.execute(_ACKNOWLEDGE, receipt=delivery.receipt)
 
     async def create(self) -> None:
         await self._database.create(_COLUMNS, _SCHEMA)
@@ -50,5 +50,5 @@ class PostgresQueue:
         self._database.close()
 
     async def _take(self, hide: float) -> Delivery | None:
-        taken = await self._database.execute(_TAKE, float(hide))
+        taken = await self._database.execute(_TAKE, seconds=float(hide))
         return Delivery(*taken[0]) if taken else None

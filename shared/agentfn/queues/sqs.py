@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from agentfn.backends.aws import AwsService, Rejected
+from agentfn.backends.aws import AwsRejected, AwsService
 from agentfn.queues.base import Delivery
 
 # A poll cannot be cancelled once sent, and the process waits for it before it exits.
@@ -37,21 +37,21 @@ class SqsQueue:
                 return None
 
     async def hide(self, delivery: Delivery, seconds: float) -> Delivery:
-        with suppress(Rejected):
+        with suppress(AwsRejected):
             await self._call(
                 "change_message_visibility", _GONE, ReceiptHandle=delivery.receipt, VisibilityTimeout=math.ceil(seconds)
             )
         return delivery
 
     async def acknowledge(self, delivery: Delivery) -> None:
-        with suppress(Rejected):
+        with suppress(AwsRejected):
             await self._call("delete_message", _GONE, ReceiptHandle=delivery.receipt)
 
     async def create(self) -> None:
         # Look first: the right to use a queue does not bring the right to create one.
         try:
             reply = await self._service.call("get_queue_url", ("QueueDoesNotExist",), QueueName=self._name)
-        except Rejected:
+        except AwsRejected:
             reply = await self._service.call("create_queue", QueueName=self._name)
         self._url = reply["QueueUrl"]
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from agentfn.backends.aws import AwsService, Rejected
+from agentfn.backends.aws import AwsRejected, AwsService
 from agentfn.backends.pacing import Pacer
 from agentfn.backends.workers import unavailable
 from agentfn.clock import poll_delays
@@ -74,7 +74,7 @@ class DynamoTable:
             operation, parameters = "transact_write_items", {"TransactItems": [dict([change]) for change in changes]}
         try:
             reply = await self._service.call(operation, _REFUSALS, ReturnConsumedCapacity="TOTAL", **parameters)
-        except Rejected:
+        except AwsRejected:
             raise Refused from None
         # A delete or an overwrite costs as much as the item that was there, whose size only the service knows.
         self._writes.spend(partition, max(0, _consumed(reply) - units))
@@ -96,7 +96,7 @@ class DynamoTable:
     async def create(self) -> None:
         if await self._is_ready():
             return
-        with suppress(Rejected):
+        with suppress(AwsRejected):
             await self._call(
                 "create_table",
                 expect=("ResourceInUseException",),
@@ -122,7 +122,7 @@ class DynamoTable:
                 KeyConditionExpression="pk = :p AND sk = :p",
                 ExpressionAttributeValues={":p": {"S": "-"}},
             )
-        except Rejected:
+        except AwsRejected:
             return False
         return True
 

@@ -17,15 +17,20 @@ CREATE TABLE {table} (
 );
 ALTER TABLE {table} ALTER value SET STORAGE EXTERNAL;
 CREATE INDEX ON {table} (key, partition)"""
-_READ = f"SELECT {_COLUMNS} FROM {{table}} WHERE partition = $1 AND key BETWEEN $2 AND $3 ORDER BY key LIMIT $4"
-_WALK = f"SELECT {_COLUMNS} FROM {{table}} WHERE key = $1 AND partition > $2 ORDER BY partition LIMIT $3"
+_READ = """
+SELECT partition, key, value, version FROM {table}
+WHERE partition = %(partition)s AND key BETWEEN %(start)s AND %(end)s ORDER BY key LIMIT %(limit)s"""
+_WALK = """
+SELECT partition, key, value, version FROM {table}
+WHERE key = %(key)s AND partition > %(after)s ORDER BY partition LIMIT %(limit)s"""
 # A whole batch. It locks the rows that exist, checks every condition, and writes only if all hold.
 # A row that does not exist cannot be locked, so an insert that loses a race fails the statement with a duplicate key.
 _WRITE = """
 WITH changes AS (
-    SELECT * FROM unnest($3::text[], $4::text[], $5::text[], $6::bytea[]) AS change (key, action, expected, value)
+    SELECT * FROM unnest(%(keys)s::text[], %(actions)s::text[], %(expected)s::text[], %(values)b::bytea[])
+    AS change (key, action, expected, value)
 ), locked AS (
-    SELECT key, version FROM {table} WHERE partition = $1 AND key = ANY($3) ORDER BY key FOR UPDATE
+    SELECT key, version FROM {table} WHERE partition = %(partition)s AND key = ANY(%(keys)s) ORDER BY key FOR UPDATE
 ), verdict AS (
     SELECT bool_and(CASE
         WHEN action = 'insert' THEN version IS NULL
@@ -35,12 +40,15 @@ WITH changes AS (
 ), allowed AS (
     SELECT changes.* FROM changes, verdict WHERE holds
 ), inserted AS (
-    INSERT INTO {table} (partition, key, version, value) SELECT $1, key, $2, value FROM allowed WHERE action = 'insert'
+    INSERT INTO {table} (partition, key, version, value)
+    SELECT %(partition)s, key, %(version)s, value FROM allowed WHERE action = 'insert'
 ), put AS (
-    INSERT INTO {table} (partition, key, version, value) SELECT $1, key, $2, value FROM allowed WHERE action = 'put'
+    INSERT INTO {table} (partition, key, version, value)
+    SELECT %(partition)s, key, %(version)s, value FROM allowed WHERE action = 'put'
     ON CONFLICT (partition, key) DO UPDATE SET version = excluded.version, value = excluded.value
 ), deleted AS (
-    DELETE FROM {table} WHERE partition = $1 AND key = ANY(ARRAY(SELECT key FROM allowed WHERE action = 'delete'))
+    DELETE FROM {table}
+    WHERE partition = %(partition)s AND key = ANY(ARRAY(SELECT key FROM allowed WHERE action = 'delete'))
 )
 SELECT holds FROM verdict"""
 
@@ -55,7 +63,7 @@ class PostgresTable:
         rows: list[Row] = []
         # In pages, because each statement has only so long to answer.
         while (wanted := min(limit - len(rows), _READ_ROWS)) > 0:
-            page = await self._database.execute(_READ, partition, start, end, wanted)
+            page = await self._database.execute(_READ, partition=partition, start=start, end=end, limit=wanted)
             rows += (Row(*row) for row in page)
             if len(page) < wanted:
                 break
@@ -64,9 +72,17 @@ class PostgresTable:
 
     async def write(self, partition: str, batch: Sequence[Write]) -> str:
         version = os.urandom(12).hex()
-        columns = map(list, zip(*map(_change, batch), strict=True))
+        keys, actions, expected, values = map(list, zip(*map(_change, batch), strict=True))
         try:
-            [(holds,)] = await self._database.execute(_WRITE, partition, version, *columns)
+            [(holds,)] = await self._database.execute(
+                _WRITE,
+                partition=partition,
+                version=version,
+                keys=keys,
+                actions=actions,
+                expected=expected,
+                values=values,
+            )
         except DuplicateKey:
             raise Refused from None
         if not holds:
@@ -74,7 +90,8 @@ class PostgresTable:
         return "" if isinstance(batch[0], Delete) else version
 
     async def walk(self, key: str, cursor: str | None) -> tuple[list[Row], str | None]:
-        rows = [Row(*row) for row in await self._database.execute(_WALK, key, cursor or "", _WALK_ROWS)]
+        page = await self._database.execute(_WALK, key=key, after=cursor or "", limit=_WALK_ROWS)
+        rows = [Row(*row) for row in page]
         return rows, rows[-1].partition if len(rows) == _WALK_ROWS else None
 
     async def create(self) -> None:
