@@ -79,7 +79,7 @@ def test_callers_token(serve, model):
 
 def test_handoff(serve):
     server = serve("examples.handoff:host")
-    assert [item.name for item in ask(server, "desk", "handoff_to_billing").output if item.type == "function_call"]
+    assert ask(server, "desk", "handoff_to_billing").output[-1].type == "message"
     request = ask(server, "desk", "refund A123").output[-1]
     answer = {"type": "mcp_approval_response", "approval_request_id": request.id, "approve": True}
     assert "refunded A123" in ask(server, "desk", [answer]).output_text

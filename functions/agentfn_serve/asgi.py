@@ -105,10 +105,9 @@ class _Loaded:
 
 
 def _public(cause: Exception, scope: Scope) -> AgentfnError:
-    if isinstance(cause, HTTPException) and cause.status_code == 405:
-        return _WrongMethod(f"This path does not take {scope['method'][:20]}.")
     if isinstance(cause, HTTPException):
-        return NotFound("There is nothing at this path.", code="unknown_path")
+        message = f"agentfn has no route `{scope['method'][:20]} {scope['path'][:200]}`."
+        return _WrongMethod(message) if cause.status_code == 405 else NotFound(message, code="unknown_path")
     if isinstance(cause, AgentfnError):
         if cause.status == 503:
             telemetry.log.warning("A request could not be served: %s", cause.message)

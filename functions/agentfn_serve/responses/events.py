@@ -119,8 +119,7 @@ class _Writer:
             case ToolResult() if event.call_id in self._running:
                 self._end_call(event)
             case File():
-                item = items.file_item(self._turn, event)
-                self._done(self._add(item, event.part), item)
+                self._send_file(event)
             case Step() if STEP_EVENTS in self._turn.extra:
                 self._emit("agentfn.step", name=event.name, done=event.done)
             case Restarted():
@@ -164,6 +163,18 @@ class _Writer:
             self._emit(f"{voice.text_events}.done", **where, **voice.more, **said)
             self._emit(f"{voice.part_events}.done", **where, part=_content(voice, whole))
             self._done(where["output_index"], items.spoken_item(self._turn, whole, status))
+
+    def _send_file(self, file: File) -> None:
+        """Most clients read a citation only from its own event."""
+        item = items.file_item(self._turn, file)
+        (content,), index = item.content, self._add(replace(item, content=[], status="in_progress"), file.part)
+        where = {"item_id": item.id, "output_index": index, "content_index": 0}
+        self._emit("response.content_part.added", **where, part=items.output_text(""))
+        added = {"annotation_index": 0, "annotation": content["annotations"][0]}
+        self._emit("response.output_text.annotation.added", **where, **added)
+        self._emit("response.output_text.done", **where, text="", logprobs=[])
+        self._emit("response.content_part.done", **where, part=content)
+        self._done(index, item)
 
     def _start_call(self, call: ToolCall) -> None:
         item = items.call_item(self._turn, call, "in_progress")

@@ -15,7 +15,7 @@ NOT_FOR_BOT = "not_for_bot"
 _OVERHEARD = "overheard"
 
 
-def references(message: updates.Message, *, overheard: bool) -> list[Content]:
+def references(message: updates.Message | updates.ExternalReply, *, overheard: bool) -> list[Content]:
     file = message.document or max(message.photo or (), key=lambda size: size.width or 0, default=None)
     if file is None:
         return []
@@ -28,6 +28,15 @@ def references(message: updates.Message, *, overheard: bool) -> list[Content]:
     ]
 
 
+def replied_to(message: updates.Message, bot_id: str, *, overheard: bool) -> list[Content]:
+    """The file of the message that this one replies to, unless that is an animation, or a document from the bot."""
+    earlier = message.replies_to or message.external_reply
+    own = message.replies_to and message.replies_to.sender and str(message.replies_to.sender.id) == bot_id
+    if earlier is None or earlier.animation is not None or (own and earlier.document):
+        return []
+    return references(earlier, overheard=overheard)
+
+
 def has_references(input: list[Message]) -> bool:
     return any(content.type == "hosted_file" for message in input for content in message.contents)
 
@@ -37,6 +46,8 @@ async def download(api: "BotApi", input: list[Message]) -> list[Message]:
     contents = [content for message in input for content in message.contents]
     if all(content.additional_properties.get(_OVERHEARD) for content in contents):
         raise Invalid("This album was not sent to the bot.", code=NOT_FOR_BOT)
+    # Each piece of an album repeats what they all share: the file that they reply to, or who forwarded them.
+    contents = list({content.file_id or content.text: content for content in contents}.values())
     room = limits.REQUEST_BYTES
     for index, content in enumerate(contents):
         if content.type == "hosted_file":

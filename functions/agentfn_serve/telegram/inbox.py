@@ -17,7 +17,7 @@ from agentfn import (
     paused_turn,
     telemetry,
 )
-from agentfn_serve.telegram import files, mentions, notices
+from agentfn_serve.telegram import context, files, mentions, notices
 from agentfn_serve.telegram.address import Address, read_button
 from agentfn_serve.telegram.updates import Message, Press, User
 from agentfn_serve.telegram_settings import TelegramSettings
@@ -63,6 +63,8 @@ class Inbox:
         if reading.command == "new" and len(reading.text.split()) > 1:
             return notices.NEW_ALONE
         attached = files.references(message, overheard=not reading.for_bot)
+        if target.kind == "agent" and not reading.command:
+            attached += files.replied_to(message, self._bot_id, overheard=not reading.for_bot)
         if reading.command in ("start", "help") or not (reading.text or attached):
             return notices.welcome(target)
 
@@ -74,9 +76,11 @@ class Inbox:
         elif target.kind == "workflow" and not attached and (request := await self._request(space, message)):
             arguments["answers"] = {request: reading.text}
         else:
-            input = [Content.from_text(reading.text), *attached] if reading.text else attached
+            named = target.kind == "agent" and reading.for_bot
+            text = context.with_origin(message, reading.text) if named else reading.text
+            input = [Content.from_text(text), *attached] if text else attached
             arguments["group"] = message.media_group_id or None
-            arguments["context"] = _quotation(message) if target.kind == "agent" else None
+            arguments["context"] = context.quotation(message) if target.kind == "agent" else None
         address = Address.of(message, starts_over=reading.command == "new", overheard=not reading.for_bot)
         await self._accept(space, message, input, address, **arguments)
         return None
@@ -136,11 +140,6 @@ class Inbox:
             if error.code == _KEY_REUSED:  # As when a redelivered message now reads as the answer to its own turn.
                 return None
             raise
-
-
-def _quotation(message: Message) -> str | None:
-    earlier = message.replies_to
-    return f"The next message is a reply to this one:\n{earlier.words}" if earlier and earlier.words else None
 
 
 async def _or_notice(action: Awaitable[str | None]) -> str | None:

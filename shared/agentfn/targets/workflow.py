@@ -29,7 +29,7 @@ from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_s
 from agentfn.targets.guard import chat_agents_in, has_guardrails, install
 from agentfn.targets.options import declare, refuse_taken_names
 from agentfn.targets.workflow_events import EventWriter
-from agentfn.targets.workflow_pauses import Replies, asked_in, notes_on_tools_that_ran, read_replies
+from agentfn.targets.workflow_pauses import Replies, asked_in, may_go_on, notes_on_tools_that_ran, read_replies
 from agentfn.targets.workflow_start import start_message, start_schema
 from agentfn.threads.records import Progress, ReferralRow
 from agentfn.transcript import settle
@@ -82,7 +82,7 @@ class WorkflowTarget(Target):
         for agent in agents:
             refuse_taken_names(options.get("tools", ()), getattr(agent, "default_options", {}).get("tools", ()))
 
-        paused = self._load(turn.past.state, workflow) if turn.past.asked else None
+        paused = self._load(turn.past.state, workflow) if turn.past.asked or may_go_on(turn) else None
         referrals = None
         if self.rules or turn.referrals:
             from agentfn.targets.workflow_referrals import WorkflowReferrals
@@ -99,7 +99,7 @@ class WorkflowTarget(Target):
             start_message(workflow, turn.messages, [], turn.messages)
         prepared = _PreparedWorkflow(turn, workflow, agents, self.allowed, options, replies, paused, reached, referrals)
         # Its steps may have effects of their own, so a repeated answer gets the first turn, and not a second run.
-        return Plan(prepared.execute, replies.verdicts, once=bool(replies.responses))
+        return Plan(prepared.execute, replies.verdicts, once=bool(replies.responses and turn.past.asked))
 
     async def _build(self) -> Workflow:
         workflow: Workflow = await resolve(self.factory())
@@ -148,7 +148,7 @@ class _PreparedWorkflow:
     options: dict[str, Any]
     replies: Replies
     paused: WorkflowCheckpoint | None
-    """The checkpoint of the turn before, if that paused."""
+    """The checkpoint of the turn before, if that paused, or waits for the next message."""
     reached: WorkflowCheckpoint | None
     """The checkpoint after the last step that an earlier attempt at this turn finished."""
     referrals: "WorkflowReferrals | None"
@@ -166,7 +166,7 @@ class _PreparedWorkflow:
         context.so_far.input, context.so_far.screened = lambda: turn.messages, any(map(has_guardrails, self.agents))
 
         writer = EventWriter(context.output, msgspec.json.decode(turn.progress.value) if turn.progress else None)
-        if not replies.responses:  # A run that goes on from an answer has spent it, and so must finish.
+        if not (replies.responses and turn.past.asked):  # A run that has spent an answer must finish.
             context.if_interrupted = lambda: self._outcome(context, replies)
         with self.referrals.gate(context, self.agents) if self.referrals else contextlib.nullcontext():
             await self._drive(context, await self._run_arguments(replies), writer)

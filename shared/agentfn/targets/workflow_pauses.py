@@ -47,7 +47,9 @@ class Replies:
 
 
 def asked_in(turn: TurnInput, checkpoint: WorkflowCheckpoint, replies: Replies, agents: list[Any]) -> list[Asked]:
-    """A request that is still waiting keeps its pause, and so its id."""
+    """A request that is still waiting keeps its pause, and so its id. To wait for the next message is no pause."""
+    if _request_for_next_message(checkpoint):
+        return []
     waiting = {
         each.source: each for each in turn.past.asked if replies.responses and each.source not in replies.responses
     }
@@ -57,6 +59,21 @@ def asked_in(turn: TurnInput, checkpoint: WorkflowCheckpoint, replies: Replies, 
         fitted = fits(event.data.function_call, agents) if pause.kind == "approval" else None
         asked.append(waiting.get(source) or Asked(pause=pause, origin=turn.ref.position, source=source, fits=fitted))
     return asked
+
+
+def _request_for_next_message(checkpoint: WorkflowCheckpoint) -> str | None:
+    """The id of the request that a handoff makes after every reply, if that is all that the workflow waits for."""
+    match list(checkpoint.pending_request_info_events.items()):
+        case [(source, event)] if type(event.data).__name__ == "HandoffAgentUserRequest":
+            return source
+    return None
+
+
+def may_go_on(turn: TurnInput) -> bool:
+    """Whether the turn before kept a checkpoint that has the whole conversation, but for this turn's user messages."""
+    parent = turn.past.parent
+    only_said = all(message.role in ("user", "system") for message in turn.messages)
+    return bool(parent and turn.past.state and parent.state_at == parent.position and only_said)
 
 
 def _pause(asked_id: str, event: WorkflowEvent[Any]) -> Pause:
@@ -76,6 +93,9 @@ def read_replies(
         raise Conflict(
             "The workflow has changed since it asked. Send a new message to start afresh.", code="workflow_changed"
         )
+    if checkpoint is not None and not turn.past.asked:
+        source, said = _request_for_next_message(checkpoint), [each for each in turn.messages if each.role == "user"]
+        return Replies({source: said} if source and said else {})
     if checkpoint is not None:
         for asked in turn.past.asked:
             if asked.pause.id in turn.answers:

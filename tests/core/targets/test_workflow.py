@@ -149,16 +149,23 @@ async def test_an_approved_tool_in_a_failed_resume_is_not_run_again(instances, m
     assert ran == ["pay"]
 
 
-async def test_a_handoff_is_a_conversation_in_plain_text(instances):
+async def test_a_handoff_is_a_conversation_in_plain_text(instances, take):
+    more = {"require_per_service_call_history_persistence": True}
+
     def factory():
-        agent = instances.agent(name="only", require_per_service_call_history_persistence=True)
-        other = instances.agent(name="other", require_per_service_call_history_persistence=True)
+        agent = instances.agent(name="only", instructions="/call handoff_to_other", **more)
+        other = instances.agent(name="other", **more)
         return HandoffBuilder(participants=[agent, other]).with_start_agent(agent).build()
 
     for text in "123":
-        turn = await (await instances.workflow(factory)).run("w", text, caller=ALICE, thread="t")
-    assert turn.text == "heard: 1 | 2 | 3"
-    assert turn.pauses[0].data == {"agent_response": {"text": turn.text}}
+        turn = await take(host := await instances.workflow(factory), "w", text, caller=ALICE, thread="t")
+    assert (turn.status, turn.pauses, turn.text[-7:]) == ("completed", [], "| 2 | 3")
+    assert next(part.name for part in turn.output if isinstance(part, Step)) == "other"
+    for text in ("left", "right"):
+        assert (await take(host, "w", text, caller=ALICE, parent=turn.id)).text.endswith(f"| 3 | {text}")
+    await host.space(ALICE).add_messages(turn.thread_id, "added")
+    assert (await take(host, "w", "4", caller=ALICE, thread="t")).text.endswith("| left | added | 4")
+    assert (await take(host, "w", "hi", caller=ALICE, store=False)).text == "heard: hi"
 
 
 async def test_a_magentic_plan_is_revised_by_text_and_approved_by_json(instances):

@@ -52,3 +52,4 @@ def test_content_from_elsewhere_or_past_the_limits_is_refused(client, status, co
 def test_a_route_that_is_not_served_is_named(client):
     error = refusal(404, client.responses.input_tokens.count, model="support", input="hi")
     assert "POST /v1/responses/input_tokens" in error.message
+    assert "POST /v1/embeddings" in refusal(404, client.embeddings.create, model="support", input="hi").message

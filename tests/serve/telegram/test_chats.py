@@ -203,3 +203,39 @@ def test_what_cannot_be_read_gets_a_reply(bot, model, fields, expected):
 
 def test_a_document_that_the_model_cannot_take_gets_a_reply(bot, telegram):
     assert "cannot take `video/mp4`" in bot.chat().ask(document=telegram.file(b"film", mime_type="video/mp4")).text
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_reply_brings_its_photo_and_its_quote(bot, telegram, model, elsewhere):
+    chat, photo = bot.chat(), [telegram.file(b"cat")]
+    earlier = {"reply_to_message": chat.update(photo=photo, caption="my old cat")["message"]}
+    if elsewhere:
+        channel = {"id": -5, "type": "channel", "title": "Pets"}
+        earlier = {"external_reply": {"origin": {"type": "channel", "chat": channel}, "photo": photo}}
+    reply = chat.ask("what is in this picture?", quote={"text": "old cat", "position": 3}, **earlier).text
+    assert ("from Pets" if elsewhere else "my old cat") in reply
+    assert "quotes this part: old cat | what is in this picture?" in reply
+    assert str(model.requests[-1].body).count("data:image/jpeg;base64,Y2F0") == 1
+
+
+@pytest.mark.parametrize("field", ["text", "caption"])
+def test_the_address_behind_a_link_reaches_the_model(bot, telegram, model, field):
+    link = {"type": "text_link", "offset": 8, "length": 4, "url": "https://example.com/a"}
+    entities = [{"type": "bold", "offset": 3, "length": 4}, link]
+    more = {"entities": entities} if field == "text" else {"caption_entities": entities, "photo": [telegram.file(b"x")]}
+    (chat := bot.chat()).send(**{field: "😀 read this now"}, **more)
+    chat.reply()
+    assert model.requests[-1].texts("user")[0] == "😀 read this (https://example.com/a) now"
+
+
+@pytest.mark.parametrize(
+    ("origin", "name"),
+    [
+        ({"type": "user", "sender_user": {"id": 9, "first_name": "Ada", "username": "ada"}}, "Ada (@ada)"),
+        ({"type": "hidden_user", "sender_user_name": "Ada"}, "Ada"),
+        ({"type": "chat", "sender_chat": {"id": -9, "type": "group", "title": "Club"}}, "Club"),
+    ],
+)
+def test_a_forwarded_message_names_who_wrote_it(bot, model, origin, name):
+    bot.chat().ask("pay me", forward_origin=origin)
+    assert model.requests[-1].texts("user") == [f"Forwarded from {name}:\npay me"]
