@@ -1,10 +1,11 @@
 """What a tool or an executor can know about the turn that it runs in."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from agentfn.identity import Caller
+from agentfn.request import Reply
 
 
 @dataclass(slots=True)
@@ -19,6 +20,12 @@ class CurrentTurn:
     """When the turn's request arrived."""
     stored: bool = True
     """False if the turn asked that its content not be kept."""
+    reply: Reply | None = None
+    """Where a courier takes this turn's answer, if one does."""
+    host: Any = field(default=None, repr=False)
+    """The `Host` that runs the turn."""
+    scratch: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """For what a shared tool or provider must keep apart for each turn. It is never stored."""
 
 
 # Not a run argument: callers' options can override those, and workflows write them into checkpoints.

@@ -39,8 +39,18 @@ class _Unswept(Exception):
 class OwnerRecords:
     """One named collection of JSON values, for one owner and user. `host.records` gives it."""
 
-    def __init__(self, store: ThreadStore, owner: Owner, name: str) -> None:
-        self._store, self._owner, self._name = store, owner, name
+    def __init__(self, store: ThreadStore, owner: Owner, name: str, target: str | None = None) -> None:
+        self._store, self._owner, self._name, self._target = store, owner, name, target
+
+    @classmethod
+    def at(cls, store: ThreadStore, address: str) -> "OwnerRecords":
+        root, user, name, target = msgspec.json.decode(address)
+        return cls(store, Owner(root, user), name, target)
+
+    @property
+    def address(self) -> str:
+        """For `host.records_at`. It has only hashes of the owner and the user, so an index can keep it."""
+        return msgspec.json.encode((self._owner.root, self._owner.user, self._name, self._target)).decode()
 
     async def get(self, key: str) -> OwnerRecord | None:
         collection = self._open()
@@ -77,7 +87,7 @@ class OwnerRecords:
             if head is None or head.deleted:
                 if not any(isinstance(write, Put) for write in writes):
                     return None
-                made.append(head := await new_head(collection, self._owner, name=self._name))
+                made.append(head := await new_head(collection, self._owner, name=self._name, target=self._target))
             if made or head.created >= since:
                 await refuse_if_removed_since(self._store, self._owner, head, since)
             return Change(replace(head, updated=clock.now()), writes)
@@ -94,7 +104,7 @@ class OwnerRecords:
                 raise
 
     def _open(self) -> Thread:
-        return Thread(self._store, self._owner.collection(self._name))
+        return Thread(self._store, self._owner.collection(self._name, self._target))
 
     def _writes(self, collection: Thread, values: Mapping[str, Any], version: str) -> tuple[Write, ...]:
         if len(values) > limits.RECORDS_A_WRITE:

@@ -51,6 +51,8 @@ class Engine:
         self.clock = clock
         self.targets = targets
         self.hooks = Hooks()
+        self.host: Any = None
+        """Only passed on, for `current_turn().host`."""
         self.couriers: dict[str, Callable[[], Courier]] = {}
         self.closings = 0
         """Rises with each `close`, which tells the streams that follow a turn to end."""

@@ -99,10 +99,11 @@ def _is_stateful_executor(value: object) -> bool:
 
 def _is_a(value: object, class_name: str) -> bool:
     """Compares names, so that an app with no workflow never imports the framework's workflow modules."""
-    return class_name in _framework_classes(type(value))
+    return class_name in framework_classes(type(value))
 
 
-def _framework_classes(kind: type) -> list[str]:
+def framework_classes(kind: type) -> list[str]:
+    """The names of the framework's own classes among a class and its bases."""
     return [base.__name__ for base in kind.__mro__ if _package(base).startswith("agent_framework")]
 
 
@@ -119,7 +120,7 @@ def _children(value: Any) -> Iterable[Any]:
         return [value.func, *given, *_used_by(value.func, *given)]
     if issubclass(kind, type | ModuleType | BaseChatClient) or _package(kind) in _LIBRARIES:
         return ()
-    if _framework_classes(kind) or hasattr(kind, "run"):
+    if framework_classes(kind) or hasattr(kind, "run"):
         own = list(getattr(value, "__dict__", {}).values())
         return [*own, *_used_by(value.func, *own)] if issubclass(kind, FunctionTool) else own
     return _used_by(kind.__call__, value)

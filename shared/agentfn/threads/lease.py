@@ -113,6 +113,11 @@ class Lease:
         head = self.check(self.thread.head)
         return head.tip if self.entry.branch_from is None else self.entry.branch_from
 
+    async def branch_from(self, position: int) -> None:
+        """Leave the line, and run as a branch from this turn, so that the thread's tip stays where it is."""
+        await self.write(branch_from=position)
+        self.entry = replace(self.entry, branch_from=position)
+
     async def commit(self, row: TurnRow, state: bytes, writes: Sequence[Write], title: str) -> None:
         """End the turn as completed or paused."""
         staged = await self.thread.stage(turn_key(row.position), row, self.check)

@@ -31,9 +31,10 @@ class Owner:
         """The thread that a name or a retry key stands for."""
         return digest(kind, self.user, target, name)
 
-    def collection(self, name: str) -> str:
+    def collection(self, name: str, target: str | None = None) -> str:
         """The partition of a collection of owner records. It has a head, and is written as a thread is."""
-        return f"{_RECORDS}-{self.user}-{digest('records', self.user, name)}"
+        names = (name,) if target is None else (name, target)
+        return f"{_RECORDS}-{self.user}-{digest('records', self.user, *names)}"
 
     def index_key(self, partition: str, generation: str, created: float) -> str:
         """Threads sort newest first, and collections after them."""
