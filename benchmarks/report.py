@@ -1,6 +1,6 @@
 """Results, and the tables that show them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import median
 
 
@@ -13,7 +13,7 @@ class Target:
     at_least: bool = False
 
     def __str__(self):
-        return f"{self.of} {'>=' if self.at_least else '<='} {self.bound:,g}".removeprefix("figure ")
+        return f"{self.of} {'>=' if self.at_least else '<='} {round(self.bound, 2):,g}".removeprefix("figure ")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Result:
     target: Target | None = None
     growth: float | None = None
     """How many times the figure for an input of a tenth the size."""
+    peers: dict = field(default_factory=dict)
+    """Other servers' figures, by name. The baseline is then the best of them."""
 
     @property
     def ratio(self):
@@ -53,7 +55,15 @@ class Section:
     def table(self, results):
         """Markdown that also reads well in a terminal, without the columns that no result fills."""
         found = [result for name in self.benchmarks for result in results.get(name, ())]
-        headings = ("measure", *self.columns, "ratio", "growth", "target", "met")
+        headings = (
+            "measure",
+            *(found[0].peers or self.columns[:1]),
+            self.columns[1],
+            "ratio",
+            "growth",
+            "target",
+            "met",
+        )
         columns = [column for column in zip(headings, *map(self._cells, found), strict=True) if any(column[1:])]
         widths = [max(3, *map(len, column)) for column in columns]
         rows = list(zip(*columns, strict=True))
@@ -63,7 +73,7 @@ class Section:
     def _cells(self, result):
         return (
             result.measure,
-            figure(result.baseline, result.unit),
+            *(figure(other, result.unit) for other in result.peers.values() or [result.baseline]),
             figure(result.agentfn, result.unit),
             figure(result.ratio if self.ratios else None),
             figure(result.growth),

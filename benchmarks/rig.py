@@ -35,11 +35,11 @@ _COMMANDS = {
     "no worker": [*_SERVE, "--app", "benchmarks.apps.hosted:host", "--no-worker", "--port"],
 }
 # A deployment has its bytecode, whatever this shell or this installation does.
-_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(TOOLS / "bytecode")}
+BYTECODE = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(TOOLS / "bytecode")}
 
 
 def launch(command, env=None):
-    return Process(command, importable({**_BYTECODE, **(env or {})}))
+    return Process(command, importable({**BYTECODE, **(env or {})}))
 
 
 def in_turns(rounds):
@@ -86,6 +86,8 @@ class Rig:
             headers={"Authorization": f"Bearer {self._issuer.mint()}"},
         )
         self._http = await self._stack.enter_async_context(http)
+        anonymous = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
+        self.anonymous = await self._stack.enter_async_context(anonymous)
         return self
 
     async def __aexit__(self, *_):
@@ -97,6 +99,9 @@ class Rig:
     def keep(self, service):
         """Stop it when the benchmark ends."""
         return self._stack.enter_context(service)
+
+    def at_end(self, call):
+        self._stack.callback(call)
 
     def store(self, kind, user="agentfn"):
         """The settings for a store that exists. All of one user's processes share it."""
@@ -126,7 +131,7 @@ class Rig:
 
     def start_on(self, platform, store):
         """A new instance of a cloud's runtime, which `platform` makes from an environment."""
-        instance = self.keep(platform({**_BYTECODE, **self._issuer.environ, **self.store(store)}))
+        instance = self.keep(platform({**BYTECODE, **self._issuer.environ, **self.store(store)}))
         return Server(instance, instance.url, self._http)
 
     @cached_property

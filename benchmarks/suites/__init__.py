@@ -1,9 +1,18 @@
 """The tables, and the benchmarks that fill each. A benchmark is an async generator from a `Rig` to `Result`s."""
 
 from benchmarks.report import Section
-from benchmarks.suites import background, cost, inputs, pauses, places, protocols, start, streams, threads
+from benchmarks.suites import background, cost, inputs, pauses, peers, places, protocols, start, streams, threads
 
 SECTIONS = {
+    "peers": Section(
+        ("", "agentfn"),
+        {
+            "start-up": peers.start_up,
+            "chat-client": peers.chat_client,
+            "responses-client": peers.responses_client,
+            "crowd": peers.crowd,
+        },
+    ),
     "headline": Section(
         ("baseline", "agentfn"),
         {
