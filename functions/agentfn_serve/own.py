@@ -13,7 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 
 from agentfn import AgentfnError, ThreadInfo, Unavailable
-from agentfn_serve import playground
+from agentfn_serve import playground, usage
 from agentfn_serve.web import Service, json_response, plain_error
 from agentfn_serve.web.query import query_number
 
@@ -27,6 +27,7 @@ def routes(service: Service) -> list[BaseRoute]:
         Route("/health", _health),
         Route("/v1/threads", partial(_threads, service)),
         Route("/v1/me/data", partial(_data, service), methods=["GET", "DELETE"]),
+        *usage.routes(service),
         *playground.routes(service),
     ]
 

@@ -1,5 +1,8 @@
 """Runs Microsoft Agent Framework agents and workflows in turns, on durable threads."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from agentfn import limits, setting_types, telemetry
 from agentfn.blocking import call_app
 from agentfn.clock import Clock, poll_delays
@@ -24,6 +27,7 @@ from agentfn.errors import (
     Unreadable,
     not_set_up,
 )
+from agentfn.gates import Gate, Permit
 from agentfn.hooks import FollowUp
 from agentfn.host import Authenticate, Host
 from agentfn.identity import Caller, digest
@@ -58,6 +62,13 @@ from agentfn.turn import (
     Usage,
 )
 
+if TYPE_CHECKING:
+    from agentfn.addons.limits import Limits
+    from agentfn.addons.webhooks import WebhookSender
+
+_ADD_ONS = {"Limits": "limits", "WebhookSender": "webhooks"}
+"""Each public name that an add-on holds. The add-on is imported only when an app uses the name."""
+
 __all__ = [
     "AgentfnError",
     "Authenticate",
@@ -74,13 +85,16 @@ __all__ = [
     "File",
     "FollowUp",
     "Forbidden",
+    "Gate",
     "Host",
     "Invalid",
+    "Limits",
     "NotFound",
     "OwnerRecord",
     "OwnerRecords",
     "Part",
     "Pause",
+    "Permit",
     "Queue",
     "RateLimited",
     "Reasoning",
@@ -109,6 +123,7 @@ __all__ = [
     "Unavailable",
     "Unreadable",
     "Usage",
+    "WebhookSender",
     "as_json",
     "call_app",
     "current_turn",
@@ -128,3 +143,9 @@ __all__ = [
     "telemetry",
     "uses_demo_model",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ADD_ONS:
+        raise AttributeError(f"module 'agentfn' has no attribute {name!r}")
+    return getattr(import_module(f"agentfn.addons.{_ADD_ONS[name]}"), name)

@@ -1,12 +1,13 @@
 """What an app or an add-on has asked to run before and after turns, and on the timer."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from agentfn import telemetry
 from agentfn.blocking import call_app
 from agentfn.clock import DAY
 from agentfn.errors import AgentfnError, SetupError
+from agentfn.gates import Gate
 from agentfn.identity import Caller
 from agentfn.turn import Turn
 
@@ -25,6 +26,8 @@ class FollowUp:
     """What the turn was sent with in `follow_ups`, or what an earlier try saved."""
     save: Callable[[str], Awaitable[None]]
     """Stores new `data` for later tries. Raises `NotFound` if the turn has been deleted since this try began."""
+    approvals: Mapping[str, bool] = field(default_factory=dict)
+    """The approvals that the turn was sent with answers to. They stand even if it failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,7 @@ class Handler:
 class Hooks:
     before: list[BeforeTurn] = field(default_factory=list)
     handlers: dict[str, Handler] = field(default_factory=dict)
+    gates: dict[str, Gate] = field(default_factory=dict)
     timer_jobs: dict[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
     _after: list[AfterTurn] = field(default_factory=list)
 
@@ -49,6 +53,11 @@ class Hooks:
         if name in self.handlers:
             raise SetupError(f"There is already a follow-up named `{name}`.")
         self.handlers[name] = handler
+
+    def add_gate(self, name: str, gate: Gate) -> None:
+        if name in self.gates or name not in self.handlers:
+            raise SetupError(f"The gate `{name}` needs a follow-up of that name, and no other gate may have it.")
+        self.gates[name] = gate
 
     def add_timer_job(self, name: str, job: Callable[[], Awaitable[None]]) -> None:
         if name in self.timer_jobs:

@@ -12,6 +12,7 @@ from agentfn.engine.follow import follow
 from agentfn.engine.foreground import run_foreground
 from agentfn.engine.stream import TurnStream
 from agentfn.errors import Forbidden, SetupError
+from agentfn.gates import Gate
 from agentfn.hooks import AfterTurn, BeforeTurn, FollowUp, Handler
 from agentfn.identity import Caller
 from agentfn.owner_records import OwnerRecords
@@ -34,6 +35,8 @@ from agentfn.turn import Event, Turn
 if TYPE_CHECKING:
     from agent_framework import SessionStore, SupportsAgentRun
 
+    from agentfn.addons.limits import LimitsArgument, UsageRecords
+    from agentfn.addons.webhooks import Webhooks
     from agentfn.admin.rekey import Rekeyed
     from agentfn.targets.workflow import WorkflowFactory
 
@@ -47,6 +50,7 @@ class Host:
 
     `store` and `queue` are your own `Table` and `Queue`. `authenticate` is a sync or async function from an ASGI scope
     to a `Caller` or `None`. `isolate` is a function from a caller to the key of the space that it uses.
+    `limits` is `Limits(…)`, a list of them, or a sync or async function from a caller to either.
     """
 
     def __init__(
@@ -56,6 +60,7 @@ class Host:
         queue: Queue | None = None,
         authenticate: Authenticate | None = None,
         isolate: Callable[[Caller], str] | None = None,
+        limits: "LimitsArgument | None" = None,
         settings: Settings | None = None,
         clock: Clock | None = None,
     ) -> None:
@@ -76,6 +81,12 @@ class Host:
             lambda: store if store is not None else open_table(*self._place()),
             lambda: queue if queue is not None else open_queue(*self._place()),
         )
+        self.webhooks: Webhooks | None = None
+        self.has_limits, self.records_usage = limits is not None, limits is not None or settings.usage
+        if self.records_usage:
+            from agentfn.addons.limits import install
+
+            install(self, limits)
 
     def add_agent(
         self,
@@ -149,6 +160,35 @@ class Host:
         `ordered`, it waits for that of earlier turns on the thread. One that raises is tried again for `retry_seconds`.
         """
         self._engine.hooks.add_handler(name, Handler(handler, every_turn, inline, ordered, retry_seconds))
+
+    async def follow_up_on(self, caller: Caller, turn_id: str, name: str, data: str = "", *, key: str = "") -> None:
+        """Have a worker run a follow-up for one of this caller's turns: now, or when that turn has ended.
+
+        A turn may have the same follow-up several times, each with its own `key`.
+        """
+        from agentfn.background.outbox import add_later
+
+        ref = turn_ref(turn_id)
+        thread = self._engine.thread(self._access(caller).owner, ref.thread)
+        await add_later(self._engine, thread, ref, caller, name, data, key)
+
+    def add_gate(self, name: str, gate: Gate) -> None:
+        """Ask `gate` to admit each turn, and before each of its model calls. It needs a follow-up of the same name."""
+        self._engine.hooks.add_gate(name, gate)
+
+    def add_webhook(self, url: str, *, secret: str, events: Collection[str] | None = None) -> None:
+        """Post these events, or all, to `url`, signed as Standard Webhooks."""
+        from agentfn.addons.webhooks import Webhooks
+
+        self.webhooks = self.webhooks or Webhooks(self)
+        self.webhooks.add(url, secret, events)
+
+    @property
+    def usage(self) -> "UsageRecords":
+        """What each owner has used, if that is or was recorded."""
+        from agentfn.addons.limits import UsageRecords
+
+        return UsageRecords(self)
 
     def add_timer_job(self, name: str, job: Callable[[], Awaitable[None]]) -> None:
         """Have `maintain` await `job()`, beside the other jobs. It is cancelled when the timer's time is up."""
@@ -235,9 +275,12 @@ class Host:
         space = Owner.of(owner, user)
         return await export_turn(self._engine.store, space, "" if user is None else f"{space.user}.", turn_id)
 
-    def erase(self, owner: str, user: str | None = None) -> AsyncIterator[int]:
-        """For an operator: `Space.erase` for an owner key."""
-        return Space(Access(self._engine, Caller(owner, user), Owner.of(owner, user), None)).erase()
+    async def erase(self, owner: str, user: str | None = None) -> AsyncIterator[int]:
+        """For an operator: `Space.erase` for an owner key. Unlike a caller's own erase, it removes usage too."""
+        space = Space(Access(self._engine, Caller(owner, user), Owner.of(owner, user), None))
+        await self.usage.erase(owner, user)
+        async for count in space.erase():
+            yield count
 
     def rekey(self) -> AsyncIterator["Rekeyed"]:
         """Encrypt every row with the newest key. Yields its progress, and goes on where an earlier call stopped."""

@@ -66,6 +66,7 @@ class Settings:
     model_seconds: float = 300.0
     encryption_keys: tuple[bytes, ...] = field(default=(), repr=False)
     retention_days: float | None = None
+    usage: bool = False
     aws_secrets: tuple[str, ...] = ()
     platform: Platform | None = None
     environ: Environ = field(default_factory=Environ, repr=False, compare=False)
@@ -161,6 +162,10 @@ def _platform_identity(text: str) -> str:
     return matching("easy-auth|api-gateway", "easy-auth or api-gateway")(re.sub("[_ ]", "-", text.lower()))
 
 
+def _switch(text: str) -> bool:
+    return matching("on|true|1|off|false|0", "on or off")(text.lower()) in ("on", "true", "1")
+
+
 def _encryption_key(text: str) -> bytes:
     rule = "base64 keys of 32 bytes each. Make one with: openssl rand -base64 32"
     return base64.urlsafe_b64decode(matching(r"[\w+/-]{43}=?", rule)(text) + "=")
@@ -183,6 +188,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "model_seconds": positive,
     "encryption_keys": lambda text: tuple(map(_encryption_key, words(text))),
     "retention_days": positive,
+    "usage": _switch,
     "aws_secrets": words,
 }
 NAMES = tuple(map(variable_name, _PARSERS))

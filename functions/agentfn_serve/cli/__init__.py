@@ -15,6 +15,7 @@ COMMANDS = {
     "doctor": "Check the settings, the store, the queue, the issuers, the model and every target; or a deployment.",
     "export": "Write all that one owner has stored, as JSON lines.",
     "erase": "Delete all that one owner has stored.",
+    "usage": "Write what every owner has used, as CSV.",
     "rekey": "Encrypt every stored row with the newest key, so that older keys can go.",
     "telegram": "Register the Telegram webhook.",
 }

@@ -74,6 +74,9 @@ def _load(app: str | None) -> tuple[Host | None, int]:
 def _checks(host: Host, app_loaded: bool) -> Iterator[tuple[str, Check]]:
     if app_loaded:  # It may bring an `authenticate` of its own.
         yield "authentication", partial(_authentication, host)
+        yield "limits", partial(_limits, host)
+    if host.webhooks:
+        yield "webhooks", partial(_webhooks, host.webhooks.hosts)
     for issuer in host.settings.issuers:
         yield "issuer", partial(_issuer, issuer)
     yield "store", partial(_store, host)
@@ -120,6 +123,17 @@ async def _authentication(host: Host) -> str:
         "Telegram's secret": TelegramSettings.of(settings).token,
     }
     return ", ".join(name for name, value in sources.items() if value)
+
+
+async def _limits(host: Host) -> str:
+    if not host.has_limits:
+        usage = "Usage is recorded." if host.records_usage else "Usage is not recorded either."
+        raise Note(f"None is set, so any caller can spend without end. Set Host(limits=Limits(...)). {usage}")
+    return "set, and usage is recorded"
+
+
+async def _webhooks(hosts: list[str]) -> str:
+    return f"set to go to {', '.join(dict.fromkeys(hosts))}"
 
 
 async def _issuer(url: str) -> str:

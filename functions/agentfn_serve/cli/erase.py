@@ -2,6 +2,8 @@
 
 import argparse
 import sys
+from contextlib import aclosing
+from datetime import date
 
 from agentfn import Host, SetupError
 from agentfn_serve.cli.app import load_host
@@ -16,10 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     host = load_host(arguments.app)
     if not arguments.yes:
-        _confirm(f"This erases every thread of {whose(arguments)} in {store_name(host)}, for good.")
-    if not (erased := run_and_close(host, _erase(host, arguments))):
+        _confirm(f"This erases every thread and the usage of {whose(arguments)} in {store_name(host)}, for good.")
+    erased, had_usage = run_and_close(host, _erase(host, arguments))
+    if not (erased or had_usage):
         raise nothing_stored(host, arguments)
-    print(f"Erased {erased:,} threads of {whose(arguments)}.")
+    print(f"Erased {erased:,} threads{' and the usage' if had_usage else ''} of {whose(arguments)}.")
 
 
 def _confirm(what: str) -> None:
@@ -30,7 +33,10 @@ def _confirm(what: str) -> None:
         raise SetupError("Nothing was erased.")
 
 
-async def _erase(host: Host, arguments: argparse.Namespace) -> int:
+async def _erase(host: Host, arguments: argparse.Namespace) -> tuple[int, bool]:
+    """How many threads there were, and whether there was any usage."""
+    async with aclosing(host.usage.of(arguments.owner, date.min, date.max, user=arguments.user)) as usage:
+        had_usage = await anext(usage, None) is not None
     erased, progress = 0, Progress()
     try:
         async for erased in host.erase(arguments.owner, arguments.user):
@@ -38,4 +44,4 @@ async def _erase(host: Host, arguments: argparse.Namespace) -> int:
     except BaseException:
         print(f"Stopped after {erased:,} threads. Run this again to go on.", file=sys.stderr)
         raise
-    return erased
+    return erased, had_usage

@@ -34,7 +34,7 @@ def error_headers(error: AgentfnError) -> dict[str, str]:
     if error.retry_after is not None or error.status == 503:
         headers["retry-after"] = str(math.ceil(1 if error.retry_after is None else error.retry_after))
     final = isinstance(error, Conflict) and not isinstance(error, Busy) and error.retry_after is None
-    if error.tools_ran or final:
+    if error.tools_ran or final or error.code in ("token_budget_spent", "insufficient_quota"):
         headers["x-should-retry"] = "false"
     return headers
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -50,9 +50,11 @@ class _Arguments(Struct, omit_defaults=True):
     start_over: bool = False
     causes_in_full: bool = False
     resolves: str | None = None
+    tickets: dict[str, str] = {}
+    """For each gate that admitted the turn."""
 
 
-def job_of(request: TurnRequest) -> Job:
+def job_of(request: TurnRequest, gates: Collection[str] = ()) -> Job:
     caller = request.caller
     arguments = _Arguments(
         caller.id,
@@ -67,6 +69,7 @@ def job_of(request: TurnRequest) -> Job:
         request.start_over,
         causes.is_in_full(),
         request.resolves,
+        {name: ticket for name, ticket in request.follow_ups.items() if name in gates},
     )
     input, trace = encode_messages(request.input), telemetry.traceparent()
     return Job(input=input, arguments=to_json(arguments), extra=request.extra, trace=trace)
@@ -96,6 +99,7 @@ def request_of(job: Job, target: str, entry: Open) -> TurnRequest:
         label=entry.label,
         ask_hooks=arguments.resolves is None,
         resolves=arguments.resolves,
+        follow_ups=arguments.tickets,
     )
 
 
@@ -135,6 +139,7 @@ async def _accept(attempt: Attempt, validate: bool, together: Together | None) -
             await _validate(attempt)
         async with attempt.stop.stoppable():
             await admit(attempt, None, 0)
+            await attempt.permits.begin()
         return await _hand_over(attempt, attempt.lease, together)
     except Exception as cause:
         if turn := await end.after_error(attempt, cause):
@@ -162,7 +167,7 @@ async def _validate(attempt: Attempt) -> None:
 
 async def _hand_over(attempt: Attempt, lease: Lease, together: Together | None) -> Turn:
     engine, request, thread, position = attempt.engine, attempt.request, lease.thread, lease.entry.position
-    job, address = job_of(request), address_of(thread, lease.entry)
+    job, address = job_of(request, engine.hooks.gates), address_of(thread, lease.entry)
     rows = [outbox.Slot.of(thread, lease.ref, row.name).put(row) for row in new_rows(request, lease.generation)]
     # Before any chunk of the request, so that a worker removes those if the turn is never accepted.
     await engine.store.write(outbox.partition_of(thread), [outbox.marker(thread, lease.ref, engine.clock.now()), *rows])

@@ -24,14 +24,14 @@ from agentfn.hooks import FollowUp, Handler
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
 from agentfn.request import TurnRequest
-from agentfn.tables import Delete, Row
+from agentfn.tables import Delete, Insert, Refused, Row
 from agentfn.threads import outbox, views
 from agentfn.threads.addresses import address_of, turn_ref
 from agentfn.threads.outbox import Slot
 from agentfn.threads.reading import is_visible
-from agentfn.threads.records import FollowUpRow, TurnRow
+from agentfn.threads.records import FollowUpRow, Head, TurnRow
 from agentfn.threads.removal import sweep
-from agentfn.threads.thread import Thread, no_such_turn
+from agentfn.threads.thread import Change, Thread, no_such_turn
 from agentfn.turn import Turn
 
 _TRY_SECONDS = 60
@@ -50,14 +50,39 @@ class _TakenOver(Unavailable):
 
 
 def new_rows(request: TurnRequest, generation: str) -> list[FollowUpRow]:
-    """The rows for a turn's follow-ups. The caller's token is never among what they hold."""
-    caller = msgspec.json.encode((request.caller.id, request.caller.user, dict(request.caller.claims)), enc_hook=str)
+    """The rows for a turn's follow-ups."""
+    caller = _encoded(request.caller)
     return [
         FollowUpRow(
             name=name, data=data, caller=caller, target=request.target, generation=generation, created=request.arrived
         )
         for name, data in request.follow_ups.items()
     ]
+
+
+async def add_later(
+    engine: Engine, thread: Thread, ref: TurnRef, caller: Caller, name: str, data: str, key: str
+) -> None:
+    """Add a follow-up to a turn that exists already. If one with this name and key is still due, that one stands."""
+
+    async def flag(head: Head | None) -> Change | None:
+        return Change(replace(head, follow_ups=True)) if head and not (head.deleted or head.follow_ups) else None
+
+    await thread.refresh()
+    await thread.change(flag)
+    target, generation = (thread.head.target or "", thread.head.generation) if thread.head else ("", "")
+    row = FollowUpRow(
+        name=name, data=data, caller=_encoded(caller), target=target, generation=generation, created=engine.clock.now()
+    )
+    slot = Slot.of(thread, ref, name + key)
+    with contextlib.suppress(Refused):
+        await engine.store.write(slot.partition, [Insert(slot.key, slot.put(row).value)])
+    await engine.enqueue(address_of(thread, ref))
+
+
+def _encoded(caller: Caller) -> bytes:
+    """The caller's token is never among what a row holds."""
+    return msgspec.json.encode((caller.id, caller.user, dict(caller.claims)), enc_hook=str)
 
 
 async def run_due(
@@ -142,7 +167,7 @@ class Held:
         except _TakenOver:
             return
         except Exception as error:
-            age = self.engine.clock.now() - (turn.ended_at or 0)
+            age = self.engine.clock.now() - max(turn.ended_at or 0, self.row.created)
             if age < handler.retry_seconds:
                 asked = error.retry_after if isinstance(error, AgentfnError) else None
                 wait = min(asked or max(age / 4, 1), _LONGEST_WAIT_SECONDS)

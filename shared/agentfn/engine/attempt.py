@@ -10,6 +10,7 @@ import msgspec
 from agentfn.context import CURRENT, CurrentTurn
 from agentfn.engine.engine import Engine
 from agentfn.engine.stop import Stop
+from agentfn.gates import Permits
 from agentfn.ids import TurnRef
 from agentfn.request import TurnRequest
 from agentfn.tables import Write
@@ -45,6 +46,7 @@ class Attempt:
     context: TurnContext | None = None
     meter: UsageMeter = field(init=False)
     current: CurrentTurn = field(init=False)
+    permits: Permits = field(init=False)
 
     def __post_init__(self) -> None:
         self.meter = UsageMeter(self.entry.usage)
@@ -58,6 +60,9 @@ class Attempt:
             request.arrived,
             request.keep == "all",
         )
+        # A worker's turn has been admitted. Any other attempt is given the permits of its request.
+        gates = self.engine.hooks.gates if self.begun else {}
+        self.permits = Permits(gates, request.caller, request.follow_ups, admitted=True)
         if self.lease:
             self.lease.usage = self.meter.total
 

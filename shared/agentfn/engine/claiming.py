@@ -9,6 +9,7 @@ from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
 from agentfn.engine.stop import Stop
 from agentfn.errors import Conflict, Invalid, NotFound
+from agentfn.gates import Permits
 from agentfn.ids import THREAD_PREFIX, TurnRef
 from agentfn.request import TurnRequest
 from agentfn.targets.base import Target
@@ -31,16 +32,54 @@ async def claim_and(
     engine: Engine, target: Target, request: TurnRequest, stop: Stop, go_on: Callable[[Attempt], Awaitable[Turn]]
 ) -> Turn:
     """Claim a turn for the request and `go_on` with it. If the request is a repeat, return the first turn instead."""
-    late, admitted = False, not (engine.hooks.before and request.ask_hooks)
+    if not (engine.hooks.gates and request.ask_hooks):
+        return await _claim_and(engine, target, request, stop, go_on, None)
+    tickets = {name: engine.clock.token(12) for name in engine.hooks.gates}
+    request = replace(request, follow_ups={**request.follow_ups, **tickets})
+    permits, became_a_turn = Permits(engine.hooks.gates, request.caller, tickets, admitted=False), False
+
+    async def with_permits(attempt: Attempt) -> Turn:
+        nonlocal became_a_turn
+        attempt.permits = permits
+        try:
+            turn = await go_on(attempt)
+        finally:
+            became_a_turn = attempt.begun
+        if not turn.ended:
+            became_a_turn = True
+            await permits.queued()
+        return turn
+
+    try:
+        return await _claim_and(engine, target, request, stop, with_permits, permits)
+    finally:
+        if not became_a_turn:
+            await permits.give_back()
+
+
+async def _claim_and(
+    engine: Engine,
+    target: Target,
+    request: TurnRequest,
+    stop: Stop,
+    go_on: Callable[[Attempt], Awaitable[Turn]],
+    permits: Permits | None,
+) -> Turn:
+    late, admitted = False, not ((engine.hooks.before or permits) and request.ask_hooks)
     if not admitted and not await _may_be_a_repeat(engine, target, request):
         async with stop.stoppable():  # Before the claim, so that a refusal stores nothing.
             await engine.hooks.run_before(request.caller, target.name)
+            if permits:
+                await permits.admit()
         admitted = True
     while True:
         try:
             attempt = await _claim(engine, target, request, stop, late)
             attempt.admitted = admitted
-            return await go_on(attempt)
+            try:
+                return await go_on(attempt)
+            finally:
+                admitted = attempt.admitted
         except Repeat as repeat:
             async with stop.stoppable():
                 if first := await _join(engine, request, repeat):

@@ -16,11 +16,15 @@ async def run_attempt(attempt: Attempt, listener: Listener) -> Turn | None:
     Raises if the request is refused, and `Repeat` if an earlier turn answers it.
     """
     try:
-        with attempt.as_current_turn():
-            async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
-                await listener.restore(attempt)
-                prepared = await prepare(attempt, listener.patience, cleanup)
-                outcome = await execute(attempt, prepared, listener)
+        try:
+            with attempt.as_current_turn():
+                async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
+                    await listener.restore(attempt)
+                    prepared = await prepare(attempt, listener.patience, cleanup)
+                    outcome = await execute(attempt, prepared, listener)
+        finally:
+            if attempt.permits and attempt.begun:
+                await attempt.permits.stopped()
         row = await end.commit(attempt, prepared, outcome, listener)
     except (Exception, asyncio.CancelledError) as cause:
         return await end.after_error(attempt, cause)

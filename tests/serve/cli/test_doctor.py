@@ -41,7 +41,10 @@ def test_a_sound_app_passes_and_its_waiting_turn_is_left_for_a_worker(agentfn, s
         turn = asyncio.run(enqueue())
         result = agentfn("doctor")
     checks = ["settings", "authentication", "issuer", "store", "queue", "model", "telemetry", "agent a"]
-    assert {name: text[:2] for name, text in findings(result).items()} == dict.fromkeys(checks, "ok")
+    assert {name: text[:2] for name, text in findings(result).items()} == {
+        **dict.fromkeys(checks, "ok"),
+        "limits": "no",
+    }
     assert (result.code, len(model.requests)) == (0, 1)
     assert asyncio.run(work_off()).status == "completed"
     assert "names no turn" not in caplog.text
@@ -52,6 +55,17 @@ def test_a_first_project_gets_notes_and_no_failure(agentfn):
     assert failed(result) == {}
     assert "AGENTFN_API_KEYS" in findings(result)["authentication"]
     assert "OPENAI_MODEL" in findings(result)["model"]
+    assert "any caller can spend without end" in findings(result)["limits"]
+
+
+def test_it_shows_limits_and_webhooks_and_names_a_bad_setting(agentfn, set_env):
+    app = APP.replace("Host()", "Host(limits=Limits(concurrent=4))").replace("import Host", "import Limits, Host")
+    found = findings(
+        agentfn("doctor", app=f"{app}host.add_webhook('https://example.com/x?k=1', secret='whsec_{'a' * 32}')")
+    )
+    assert (found["limits"], found["webhooks"]) == ("ok: set, and usage is recorded", "ok: set to go to example.com")
+    set_env(AGENTFN_USAGE="sometimes")
+    assert "AGENTFN_USAGE must be on or off" in failed(agentfn("doctor"))["settings"]
 
 
 def test_it_goes_on_after_each_failure_and_says_how_to_fix_it(agentfn, moto, set_env):
