@@ -57,24 +57,26 @@ def requirements(*added: str) -> bytes:
     return AGENTFN_LINE.sub(replace, (PROJECT / "requirements.txt").read_text("utf-8-sig")).encode()
 
 
-def uv_pip(*arguments: str, given: bytes) -> bytes:
+def uv_pip(*arguments: str, given: bytes) -> subprocess.CompletedProcess[bytes]:
     command = [uv.find_uv_bin(), "pip", *arguments, "--python", sys.executable]
     done = subprocess.run(command, input=given, cwd=PROJECT, capture_output=True)
     if done.returncode:
         raise SystemExit(f"{done.stderr.decode()}Could not install requirements.txt for Lambda, for the reason above.")
-    return done.stdout
+    return done
 
 
 def install(platform: list[str]) -> None:
     options = ["--target", str(BUNDLE), "--link-mode", "copy", "--refresh-package", "agentfn", *platform]
-    uv_pip("install", *options, "--requirements", "-", given=requirements("aws"))
+    report = uv_pip("install", *options, "--requirements", "-", given=requirements("aws")).stderr
+    for warning in re.findall(r"(?m)^warning: .*", report.decode()):  # A misspelt extra is only a warning.
+        print(warning, file=sys.stderr)
     shutil.rmtree(BUNDLE / "bin", ignore_errors=True)
 
 
 def slim(platform: list[str], sources: list[Path]) -> None:
     """Removes what the app cannot need. `sources` are the project's own Python files."""
     # agentfn's `aws` extra is left out here, so botocore is listed only if another package needs it.
-    pins = uv_pip("compile", *platform, "-", given=requirements())
+    pins = uv_pip("compile", *platform, "-", given=requirements()).stdout
     calls_aws = re.search(rb"(?m)^botocore==", pins) or any(AWS_IMPORT.search(file.read_bytes()) for file in sources)
     if not calls_aws:
         for service in BUNDLE.glob("botocore/data/*"):
