@@ -188,9 +188,10 @@ async def test_a_turn_that_is_deleted_while_its_group_is_gathered_stays_out_of_i
 async def test_a_turn_that_kills_every_worker_fails_and_frees_its_thread(world):
     host, world.thinking = world.start(worker=False).host, (1,)
     turn = await say(host, "poison", background=True)
-    for _ in range(5):
+    find = host.space(ALICE)._access.find_thread
+    for attempts in range(5):
         worker = world.start()
-        while not (await host.space(ALICE)._access.find_thread("t", "clerk"))[1].open[0].holder:  # noqa: ASYNC110
+        while (await find("t", "clerk"))[1].open[0].attempts == attempts:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         worker.kill()
         await asyncio.sleep(LEASE + 1)

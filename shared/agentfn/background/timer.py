@@ -2,23 +2,22 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from msgspec import Struct
 
 from agentfn import telemetry
 from agentfn.background.migration import move_to_outbox
+from agentfn.background.recovery import look_for_stalled, skipping_unreadable
 from agentfn.clock import DAY
 from agentfn.engine.engine import Engine
-from agentfn.engine.line import look
-from agentfn.errors import Unreadable
 from agentfn.tables import Delete, Put, Refused, Row
-from agentfn.threads import outbox, shared
+from agentfn.threads import shared
 from agentfn.threads.addresses import parse_address
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.erasure import drop_mark_from_before, is_erase_mark
-from agentfn.threads.records import HEAD, PENDING, UPKEEP, Blob, Head, Mark, Open
+from agentfn.threads.records import HEAD, PENDING, UPKEEP, Blob, Head
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
 from agentfn.threads.thread import Thread
 
@@ -34,10 +33,10 @@ class _Walk(Struct):
 
 
 async def maintain(engine: Engine, seconds: float) -> None:
-    """Works for at most this long. The app's jobs run beside the core's, so that each has all of that time."""
+    """Works for at most this long. The jobs run side by side, so that none waits for another or fails with it."""
+    own = [_for_at_most(seconds, job(engine)) for job in (_migrate_and_recover, _walk)]
     jobs = [_run_job(name, job, seconds) for name, job in engine.hooks.timer_jobs.items()]
-    error, *_ = await asyncio.gather(_upkeep(engine, seconds), *jobs, return_exceptions=True)
-    if error:
+    for error in filter(None, await asyncio.gather(*own, *jobs, return_exceptions=True)):
         raise error
 
 
@@ -51,45 +50,22 @@ async def _run_job(name: str, job: Callable[[], Awaitable[None]], seconds: float
             telemetry.log_failure(f"The timer's job `{name}` failed.", error)
 
 
-async def _upkeep(engine: Engine, seconds: float) -> None:
-    """Every step is safe to cut short and to repeat."""
+async def _for_at_most(seconds: float, job: Awaitable[None]) -> None:
+    """Every step of the core's jobs is safe to cut short and to repeat."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            async for rows in engine.store.scan(PENDING, "", page=_AT_ONCE):
-                await asyncio.gather(*(_migrate(engine, row) for row in rows))
-            for partition in outbox.PARTITIONS:
-                async for rows in engine.store.scan(partition, "", page=_AT_ONCE):
-                    await asyncio.gather(*(_check_turn(engine, address) for address in _overdue(engine, rows)))
-            await _walk(engine)
+            await job
 
 
-async def _migrate(engine: Engine, row: Row) -> None:
-    if parsed := parse_address(engine.store, row.key):
-        with _skipping_unreadable():
-            await move_to_outbox(*parsed)
+async def _migrate_and_recover(engine: Engine) -> None:
+    async def migrate(row: Row) -> None:
+        if parsed := parse_address(engine.store, row.key):
+            with skipping_unreadable():
+                await move_to_outbox(*parsed)
 
-
-def _overdue(engine: Engine, rows: list[Row]) -> list[str]:
-    """The addresses of the turns with a row in the outbox that should have been dealt with a lease ago."""
-    addresses = {}
-    for row in rows:
-        with _skipping_unreadable():
-            if outbox.is_marker(row):
-                due = PLAIN.decode(row.partition, row.key, row.value, Mark).created
-            else:
-                follow_up = outbox.decode(engine.store, row)
-                due = max(follow_up.created, follow_up.held_until)
-            if due + engine.settings.lease_seconds < engine.clock.now():
-                addresses[outbox.address_in(row)] = True
-    return list(addresses)
-
-
-async def _check_turn(engine: Engine, address: str) -> None:
-    if parsed := parse_address(engine.store, address):
-        with _skipping_unreadable():
-            # The look enqueues an open background turn that has stalled, and ends a foreground one.
-            if not isinstance(await look(engine, *parsed), Open):
-                await engine.queue.send(address)
+    async for rows in engine.store.scan(PENDING, "", page=_AT_ONCE):
+        await asyncio.gather(*map(migrate, rows))
+    await look_for_stalled(engine)
 
 
 async def _walk(engine: Engine) -> None:
@@ -119,7 +95,7 @@ async def _check_head(engine: Engine, row: Row) -> None:
         idle = retention is not None and head.updated + retention * DAY < now
         return idle or (head.expires is not None and head.expires < now)
 
-    with _skipping_unreadable():
+    with skipping_unreadable():
         if is_erase_mark(row):
             await drop_mark_from_before(store, row, now - DAY)
             return
@@ -136,11 +112,3 @@ async def _check_head(engine: Engine, row: Row) -> None:
             thread = Thread(store, row.partition)
             await mark_deleted(thread, has_expired)
             await sweep(thread)
-
-
-@contextlib.contextmanager
-def _skipping_unreadable() -> Iterator[None]:
-    try:
-        yield
-    except Unreadable as error:
-        telemetry.log_failure("Upkeep passed over a thread that it cannot read.", error)

@@ -15,6 +15,7 @@ from agentfn.background.event_log import EventLog
 from agentfn.background.groups import merge_group
 from agentfn.background.migration import move_to_outbox
 from agentfn.background.outbox import run_due
+from agentfn.background.recovery import PROBE, answer_probe
 from agentfn.background.replies import Dispatch, dispatch_for
 from agentfn.clock import poll_delays
 from agentfn.engine.attempt import Attempt, Listener
@@ -78,6 +79,11 @@ async def work(engine: Engine, message: str, seconds_left: float | None) -> None
 
 async def work_until(engine: Engine, message: str, stop: Stop) -> None:
     address = message.strip()
+    if probe := PROBE.fullmatch(address):
+        with contextlib.suppress(Stopped):
+            async with engine.running(stop), stop.stoppable():
+                await answer_probe(engine, int(probe[1]))
+        return
     if (parsed := parse_address(engine.store, address)) is None:
         telemetry.log.warning("A queue message names no turn, and was dropped.")
         return
