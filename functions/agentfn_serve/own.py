@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -13,13 +12,9 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 
 from agentfn import AgentfnError, ThreadInfo, Unavailable
-from agentfn_serve import playground, usage
+from agentfn_serve import export, playground, usage
 from agentfn_serve.web import Service, json_response, plain_error
 from agentfn_serve.web.query import query_number
-
-_BUFFERED_BYTES = 2 * 1024 * 1024
-"""Where an export stops when Lambda must hold it whole, within 6 MB once it is escaped."""
-_CHUNK_BYTES = 64 * 1024
 
 
 def routes(service: Service) -> list[BaseRoute]:
@@ -69,39 +64,13 @@ async def _data(service: Service, request: Request) -> Response:
 
 
 async def _export(service: Service, request: Request) -> Response:
-    records = (await service.space(request)).export(_query(request, "after"))
+    space = await service.space(request)
     # The other half is for the last record, and for the client to read it.
     deadline = time.monotonic() + service.seconds(request) / 2
-    lines = _lines(records, deadline, _BUFFERED_BYTES if "aws.event" in request.scope else None)
+    lines = export.lines(space, _query(request, "after"), deadline, buffered="aws.event" in request.scope)
     await anext(lines)  # A failure at the start is still an HTTP error.
     headers = {"content-disposition": 'attachment; filename="agentfn-data.jsonl"', "cache-control": "no-store"}
     return StreamingResponse(lines, headers=headers, media_type="application/x-ndjson")
-
-
-async def _lines(
-    records: AsyncGenerator[dict[str, Any], None], deadline: float, most_bytes: int | None
-) -> AsyncGenerator[bytes, None]:
-    """The records as JSON lines, and then one that says whether they are all there, and if not, where to go on."""
-    chunk, size, cursor, error = bytearray(), 0, None, None
-    async with aclosing(records):
-        record = await anext(records, None)
-        yield b""
-        try:
-            while record is not None:
-                line = msgspec.json.encode(record) + b"\n"
-                size += len(line)
-                if cursor and (time.monotonic() > deadline or size > (most_bytes or size)):
-                    break
-                chunk += line
-                cursor = record["cursor"]
-                if len(chunk) >= _CHUNK_BYTES:
-                    yield bytes(chunk)
-                    chunk.clear()
-                record = await anext(records, None)
-        except AgentfnError as failure:
-            error = {"code": failure.code, "message": failure.message}
-    end = {"type": "end", "complete": record is None, "after": None if record is None else cursor, "error": error}
-    yield bytes(chunk) + msgspec.json.encode(end) + b"\n"
 
 
 async def _erase(service: Service, request: Request) -> Response:

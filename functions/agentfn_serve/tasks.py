@@ -1,10 +1,10 @@
 """A task, as A2A and MCP mean it: a turn, and the turns that go on from its pauses, whichever protocol sent them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from agentfn import Pause, Turn
+from agentfn import Pause, Space, Turn
 
 State = Literal["queued", "running", "completed", "paused", "failed", "cancelled"]
 
@@ -39,6 +39,22 @@ class Task:
     def updated_at(self) -> float:
         last = self.overtaken_by or self.current
         return last.ended_at or last.created_at
+
+
+async def turns_for_tasks(
+    space: Space, thread: str, *, since: str | None = None, also: Callable[[Turn], bool] = lambda _: False
+) -> list[Turn]:
+    """A thread's turns for `tasks_in`. Only a pause, what follows one, and those that `also` picks have content."""
+    turns, paused = list[Turn](), set[str]()
+
+    def needed(turn: Turn) -> bool:
+        return turn.status == "paused" or turn.parent_id in paused or also(turn)
+
+    async for turn in space.each_turn(thread, since=since, content=needed):
+        if turn.status == "paused":
+            paused.add(turn.id)
+        turns.append(turn if needed(turn) else replace(turn, encoded_input=b"[]", output=(), value=None, extra={}))
+    return turns
 
 
 def tasks_in(turns: Iterable[Turn], starts: Callable[[Turn], bool], joins: Callable[[Turn], str | None]) -> list[Task]:

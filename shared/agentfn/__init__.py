@@ -32,6 +32,7 @@ from agentfn.hooks import FollowUp
 from agentfn.host import Authenticate, Host
 from agentfn.identity import Caller, digest
 from agentfn.ids import item_id, locate_item, paused_turn
+from agentfn.memory_share import MemoryShare
 from agentfn.messages import as_json, data_bytes, json_or_text
 from agentfn.models import model_client, uses_demo_model
 from agentfn.owner_records import OwnerRecord, OwnerRecords
@@ -89,6 +90,7 @@ __all__ = [
     "Host",
     "Invalid",
     "Limits",
+    "MemoryShare",
     "NotFound",
     "OwnerRecord",
     "OwnerRecords",

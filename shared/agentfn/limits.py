@@ -8,8 +8,12 @@ JSON_VALUES = 500_000
 ID_LENGTH = 256
 CLIENT_TOOLS = 128
 INPUT_MESSAGES = 50_000
+INPUT_PARTS = 100_000
 OPEN_TURNS = 32
 THREAD_TURNS = 10_000
+THREAD_BYTES = 300 * 1024 * 1024
+PAGE_BYTES = 16 * 1024 * 1024
+HISTORY_BYTES = 64 * 1024 * 1024
 BACKGROUND_ATTEMPTS = 5
 FOLLOW_UP_DATA = 16_000
 RECORD_BYTES = 250_000
@@ -25,3 +29,8 @@ def check_id(value: object, param: str) -> str:
     if len(value) > ID_LENGTH:
         raise Invalid(f"`{param}` is past the limit of {ID_LENGTH} characters an id.", code="id_too_long", param=param)
     return value
+
+
+def check_parts(count: int, param: str = "input") -> None:
+    if count > INPUT_PARTS:
+        raise Invalid(f"The input is past the limit of {INPUT_PARTS:,} parts.", code="too_many_parts", param=param)

@@ -200,6 +200,7 @@ def to_messages(input: Input) -> list[Message]:
     if items and not any(isinstance(item, Message) for item in items):
         items = [Message("user", items)]
     messages = [item if isinstance(item, Message) else Message("user", [item]) for item in items]
+    limits.check_parts(sum(len(message.contents) for message in messages))
     for message in messages:
         for content in message.contents:
             if content.type in ("function_approval_request", "function_approval_response"):

@@ -16,17 +16,18 @@ from agentfn.registry import TargetInfo, describe
 from agentfn.request import Input, make_request, to_messages
 from agentfn.targets.attachments import deliverable
 from agentfn.targets.base import Outcome, TurnInput
-from agentfn.threads import rewrite, views
+from agentfn.threads import paging, rewrite, views
 from agentfn.threads.addresses import turn_ref
-from agentfn.threads.claim import new_head
+from agentfn.threads.claim import new_head, turn_for_key
 from agentfn.threads.history import ancestors
 from agentfn.threads.listing import listed
 from agentfn.threads.metadata import read_metadata, write_metadata
 from agentfn.threads.owner import is_collection
+from agentfn.threads.paging import Wanted
 from agentfn.threads.reading import read_turn
 from agentfn.threads.records import Head, Open, TurnRow
 from agentfn.threads.removal import mark_deleted, sweep
-from agentfn.threads.thread import ALL_TURNS, Change, Thread, no_such_thread
+from agentfn.threads.thread import ALL_TURNS, Change, Thread, no_such_thread, no_such_turn
 from agentfn.threads.unfinished import with_record
 from agentfn.transcript import one_call_each
 from agentfn.turn import Event, ThreadInfo, Turn
@@ -120,17 +121,42 @@ class Space:
 
     async def all_turns(self, thread: str, target: str | None = None, *, since: str | None = None) -> list[Turn]:
         """A thread's turns in order of arrival, failed, open and branches too: all, or from the turn `since` on."""
+        return [turn async for turn in self.each_turn(thread, target, since=since)]
+
+    async def each_turn(
+        self, thread: str, target: str | None = None, *, since: str | None = None, content: Wanted = lambda _: True
+    ) -> AsyncGenerator[Turn, None]:
+        """The same turns as `all_turns`, read as they are asked for.
+
+        `content` is shown the outline of each large or open turn: its ids, status, times, label and usage. If it
+        returns false, that outline is all that is read, and is given in place of the turn.
+        """
         found, head = await self._access.find_thread(thread, target)
         if head.open:
             await line.look(self._engine, found, TurnRef(found.id, 0, ""))
             head = found.live(found.head)
-        first, cache = turn_ref(since).position if since else 1, found.cache
-        positions = [position for position in range(first, head.last + 1) if not head.entry(position)]
-        if missing := [position for position in positions if position not in cache.turns]:
-            await found.read_turns(cache, missing[-1], ALL_TURNS, missing[0])
-        ended = [cache.turns[position] for position in positions if position in cache.turns]
-        opened = [await read_turn(found, entry) for entry in head.open if not entry.hidden and entry.position >= first]
-        return sorted([*_shown(found, head, ended), *opened], key=lambda turn: turn.id)
+        async for turn in paging.in_order(found, head, turn_ref(since).position if since else 1, content):
+            yield turn
+
+    async def each_in_history(
+        self, thread: str, *, start: str | None = None, newest_first: bool = False, content: Wanted = lambda _: True
+    ) -> AsyncGenerator[Turn, None]:
+        """The turns of `history`, from either end or from the turn `start`. `content` is as for `each_turn`."""
+        found, head = await self._access.find_thread(thread, None)
+        position = head.tip if newest_first else 1
+        if ref := turn_ref(start) if start else None:
+            row = await found.outline(ref.position) if ref.thread == found.id else None
+            if row is None or row.nonce != ref.nonce or row.blank:
+                raise no_such_turn()
+            position = ref.position
+        async for turn in (paging.backwards if newest_first else paging.forwards)(found, head, position, content):
+            yield turn
+
+    async def turn_with_key(self, thread: str, idempotency_key: str, target: str | None = None) -> str | None:
+        """The id of the turn that was last sent to the thread with this key, if there was one."""
+        found, _ = await self._access.find_thread(thread, target)
+        ref = await turn_for_key(found, idempotency_key)
+        return ref.id if ref else None
 
     async def turn(self, turn_id: str) -> Turn:
         thread, ref, found = await self._access.find_turn(turn_id)

@@ -205,11 +205,14 @@ class Simulation:
     def _small_limits(self):
         """Store values as if they were large and threads as if they were long, which would be too slow for real."""
 
-        def split(key, value, write_id):
+        def split(key, value, write_id, outline):
             with mock.patch.object(codec, "MAX_VALUE_BYTES", -(-len(value) // self.random.choice((1, 2, 4)))):
-                return codec.split(key, value, write_id)
+                return codec.split(key, value, write_id, outline)
 
-        with mock.patch.object(thread, "split", split), mock.patch.multiple(state, _LARGEST_INLINE=0, _LONGEST_CHAIN=3):
+        with (
+            mock.patch.multiple(thread, split=split, LARGE=self.random.choice((0, 600, thread.LARGE))),
+            mock.patch.multiple(state, _LARGEST_INLINE=0, _LONGEST_CHAIN=3),
+        ):
             yield
 
 

@@ -1,11 +1,11 @@
-"""`ListTasks`. Tasks have no index, and `totalSize` counts them all, so it reads every thread that may hold one."""
+"""`ListTasks`. Tasks have no index, and `totalSize` counts them all, so it reads the outline of every turn."""
 
 import heapq
 import re
 
 from a2a.types import a2a_pb2 as wire
 
-from agentfn import Invalid
+from agentfn import Invalid, limits
 from agentfn_serve.a2a import tasks
 from agentfn_serve.a2a.call import Call
 from agentfn_serve.a2a.outbound import STATES, history_length, millis, task_of
@@ -28,13 +28,16 @@ async def list_tasks(call: Call, request: wire.ListTasksRequest) -> wire.ListTas
         total, place = total + 1, (millis(task), task.id)
         if after is None or place < after:
             (heapq.heappush if len(newest) <= size else heapq.heappushpop)(newest, (place, task))
-    page = sorted(newest, reverse=True)[:size]
-    return wire.ListTasksResponse(
-        tasks=[task_of(task, history, artifacts=request.include_artifacts) for _, task in page],
-        next_page_token="{}.{}".format(*page[-1][0]) if len(newest) > size else "",
-        page_size=size,
-        total_size=total,
-    )
+    page, reply, used = sorted(newest, reverse=True), wire.ListTasksResponse(page_size=size, total_size=total), 0
+    for _, task in page[:size]:
+        if history or request.include_artifacts:
+            task = await tasks.with_content(call.space, task)
+        reply.tasks.append(task_of(task, history, artifacts=request.include_artifacts))
+        if (used := used + reply.tasks[-1].ByteSize()) >= limits.PAGE_BYTES:
+            break
+    if len(reply.tasks) < len(page):
+        reply.next_page_token = "{}.{}".format(*page[len(reply.tasks) - 1][0])
+    return reply
 
 
 def _matches(task: ContextTask, request: wire.ListTasksRequest) -> bool:

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 from agentfn import Invalid, NotFound, Space, ThreadInfo, Turn, digest
-from agentfn_serve.tasks import Task, tasks_in
+from agentfn_serve.tasks import Task, tasks_in, turns_for_tasks
 
 _AT_ONCE = 16
 
@@ -61,10 +62,15 @@ async def find(space: Space, target: str, turn_id: str) -> ContextTask | None:
             return None
         name = (await space.thread(turn.thread_id)).name if label.named else None
         alone = not label.task and turn.status != "paused"
-        turns = [turn] if alone else await space.all_turns(turn.thread_id, since=label.task or turn.id)
+        first = label.task or turn.id
+
+        def in_task(other: Turn) -> bool:
+            return other.id == first or ((its := Label.of(other)) is not None and its.task == first)
+
+        turns = [turn] if alone else await turns_for_tasks(space, turn.thread_id, since=first, also=in_task)
     except (NotFound, Invalid):
         return None
-    return next((task for task in _tasks(turns, name) if task.id == (label.task or turn.id)), None)
+    return next((task for task in _tasks(turns, name) if task.id == first), None)
 
 
 async def load(space: Space, target: str, task_id: str) -> ContextTask:
@@ -75,11 +81,11 @@ async def load(space: Space, target: str, task_id: str) -> ContextTask:
 
 
 async def every(space: Space, target: str, context_id: str) -> AsyncGenerator[ContextTask, None]:
-    """The caller's tasks with a target, in one context or in all, and in no order."""
+    """The caller's tasks with a target, in one context or in all, in no order, and with little but their states."""
 
     async def of(thread: ThreadInfo) -> list[ContextTask]:
         with contextlib.suppress(NotFound):  # It was deleted meanwhile.
-            return _tasks(await space.all_turns(thread.id), thread.name)
+            return _tasks(await turns_for_tasks(space, thread.id), thread.name)
         return []
 
     threads = []
@@ -87,25 +93,50 @@ async def every(space: Space, target: str, context_id: str) -> AsyncGenerator[Co
         with contextlib.suppress(NotFound, Invalid):
             threads.append(await space.thread(context_id, target))
     else:
-        threads += [thread async for thread in space.threads(target=target)]
-    for start in range(0, len(threads), _AT_ONCE):
-        for tasks in await asyncio.gather(*map(of, threads[start : start + _AT_ONCE])):
-            for task in tasks:
-                yield task
+        async for thread in space.threads(target=target):
+            threads.append(thread)
+            if len(threads) == _AT_ONCE:
+                for task in chain(*await asyncio.gather(*map(of, threads))):
+                    yield task
+                threads.clear()
+    for task in chain(*await asyncio.gather(*map(of, threads))):
+        yield task
+
+
+async def with_content(space: Space, task: ContextTask) -> ContextTask:
+    """A task that `every` gave, with what was said in it."""
+    try:
+        return replace(task, turns=[await space.turn(turn.id) for turn in task.turns])
+    except NotFound:  # It was deleted meanwhile.
+        return task
 
 
 async def meant_by(space: Space, target: str, context_id: str, message_id: str) -> ContextTask | None:
     """The task that a message with no `taskId` would answer: the one paused at its thread's tip when first sent."""
-    waiting, wanted = [], digest(message_id)
-    for task in [each async for each in every(space, target, context_id)]:
-        if task.before(message_id):
-            return task
-        if (label := Label.of(task.turns[0])) and label.message == wanted:
+    try:
+        # A message's id is its turn's idempotency key.
+        if sent := await space.turn_with_key(context_id, message_id, target):
+            task = await find(space, target, sent)
+            if task and (task.before(message_id) or task.id == sent):
+                return None if task.id == sent else task
+        thread = await space.thread(context_id, target)
+        async with contextlib.aclosing(space.each_in_history(thread.id, newest_first=True, content=_none)) as turns:
+            tip = await anext(turns, None)
+    except (NotFound, Invalid):
+        return None
+    # A turn that another protocol sent has no label. It is part of a task only through the pauses before it.
+    turn = tip
+    while turn and turn.status == "paused" and Label.of(turn) is None:
+        try:
+            turn = await space.turn(turn.parent_id) if turn.parent_id else None
+        except NotFound:
             return None
-        if task.pauses:
-            waiting.append(task)
-    tip = (await space.thread(context_id, target)).last_turn_id if waiting else None
-    return next((task for task in waiting if task.current.id == tip), None)
+    task = await find(space, target, turn.id) if turn and turn.status == "paused" else None
+    return task if tip and task and task.pauses and task.current.id == tip.id else None
+
+
+def _none(turn: Turn) -> bool:
+    return False
 
 
 def _came_second(turn: Turn) -> bool:

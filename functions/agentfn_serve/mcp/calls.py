@@ -123,7 +123,7 @@ async def _latest(exchange: Exchange, target: TargetInfo, thread: str) -> Json:
         return results.notice("This thread has no result yet. Send a message.", "completed", info.id)
     turn = await exchange.space.turn(info.last_turn_id)
     if turn.pauses:  # An answer that failed, or that started a branch, leaves the thread's tip paused.
-        newest = (await exchange.space.all_turns(info.id))[-1]
+        newest = (await exchange.space.all_turns(info.id, since=turn.id))[-1]
         if newest.error:
             note = f"The attempt to go on from here failed. {results.explain(newest.error)} Send a message to go on."
         elif newest.status in ("completed", "paused"):

@@ -11,7 +11,7 @@ from agentfn import AgentfnError, Busy, Conflict, Invalid, NotFound, TargetInfo,
 from agentfn_serve.mcp import forms, results, resuming
 from agentfn_serve.mcp.exchange import Exchange
 from agentfn_serve.mcp.rpc import TASKS, Json, RpcError, parse
-from agentfn_serve.tasks import Task, tasks_in
+from agentfn_serve.tasks import Task, tasks_in, turns_for_tasks
 
 _ASKS = "mcp:asks"
 """The label of a first turn whose client can show forms. Any other client's task ends at a pause."""
@@ -122,7 +122,9 @@ async def _find(exchange: Exchange, task_id: str) -> Task:
         raise RpcError(types.INVALID_PARAMS, "No such task. Its thread may have been deleted.")
     if _status(Task([first])) != "input_required":
         return Task([first])
-    turns = await exchange.space.all_turns(first.thread_id, since=first.id)
+    turns = await turns_for_tasks(
+        exchange.space, first.thread_id, since=first.id, also=lambda turn: bool(resuming.paused_id(turn))
+    )
     return next(iter(tasks_in(turns, lambda turn: turn.id == first.id, resuming.paused_id)), Task([first]))
 
 

@@ -62,8 +62,7 @@ async def delete(service: Service, request: Request) -> Response:
 
 async def list_items(service: Service, request: Request) -> Response:
     space, thread = await _find(service, request)
-    page = Page.of(request)
-    return json_response(page.show(await conversation_page(space, thread, page)))
+    return json_response(await conversation_page(space, thread, Page.of(request)))
 
 
 async def add_items(service: Service, request: Request) -> Response:

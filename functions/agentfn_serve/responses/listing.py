@@ -1,10 +1,12 @@
 """Finding stored items, and listing them in pages."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, pairwise
 from typing import Any
 
+import msgspec
 from starlette.requests import Request
 
 from agentfn import NotFound, Space, ThreadInfo, Turn, limits, locate_item, paused_turn
@@ -25,14 +27,14 @@ class Page:
         limit = query_number(request, "limit", 1, 100) or 20
         return cls(limit, order == "desc", request.query_params.get("after") or None)
 
-    def take(self, ordered: Iterable[Item]) -> list[Item]:
-        """The page's items, and one more if there is one."""
+    def past_cursor(self, ordered: Iterable[Item]) -> Iterator[Item]:
         rest = iter(ordered)
         if self.after and next(dropwhile(lambda item: item.id != self.after, rest), None) is None:
             raise no_such_item("after")
-        return list(islice(rest, self.limit + 1))
+        return rest
 
-    def show(self, taken: Sequence[Item]) -> dict[str, Any]:
+    def show(self, ordered: Iterable[Item]) -> dict[str, Any]:
+        taken = list(islice(self.past_cursor(ordered), self.limit + 1))
         return item_list(taken[: self.limit], has_more=len(taken) > self.limit)
 
 
@@ -47,12 +49,22 @@ def no_such_item(param: str) -> NotFound:
 
 async def with_parent(space: Space, turn_id: str) -> tuple[Turn, Turn | None]:
     turn = await space.turn(turn_id)
-    if not (turn.parent_id and any(isinstance(answer, bool) for answer in turn.answers.values())):
-        return turn, None
-    try:
-        return turn, await space.turn(turn.parent_id)
-    except NotFound:
-        return turn, None
+    return turn, await _parent(space, turn) if _approves(turn) else None
+
+
+async def _parent(space: Space, turn: Turn) -> Turn | None:
+    with contextlib.suppress(NotFound):
+        return await space.turn(turn.parent_id) if turn.parent_id else None
+    return None
+
+
+def _approves(turn: Turn) -> bool:
+    return any(isinstance(answer, bool) for answer in turn.answers.values())
+
+
+def _only_answers(turn: Turn) -> bool:
+    """A turn that was given only some answers asks for the rest again."""
+    return bool(turn.pauses) and not turn.output and not any(each.role == "user" for each in turn.input)
 
 
 async def stored_items(space: Space, turn_id: str) -> dict[str, Item]:
@@ -64,29 +76,55 @@ async def stored_items(space: Space, turn_id: str) -> dict[str, Item]:
     return {item.id: item for item in (*input_items(turn, parent), *output_items(turn))}
 
 
-async def conversation_page(space: Space, thread: ThreadInfo, page: Page) -> list[Item]:
-    """Newest first, it reads only as many turns as the page needs."""
+async def conversation_page(space: Space, thread: ThreadInfo, page: Page) -> dict[str, Any]:
+    """It reads only the turns that the page shows. A page of large items ends early."""
     cursor = turn_of(page.after, thread, "after") if page.after else None
-    if not page.newest_first:
-        turns = await space.history(thread.id)
-        start = next((index for index, turn in enumerate(turns) if turn.id == cursor), 0)
-        return page.take(_listed(turns, range(start, len(turns)), await _pending(space, thread, turns)))
-    count = page.limit // 2 + 3
-    while True:
-        turns = await (space.ancestors(cursor, last=count) if cursor else space.history(thread.id, last=count))
-        whole = count > limits.THREAD_TURNS or (bool(turns) and turns[0].parent_id is None) or not thread.last_turn_id
-        # Short of the start, the oldest turn is there only as the parent of the next.
-        order = range(len(turns) - 1, -1 if whole else 0, -1)
-        if order or whole:
-            taken = page.take(_listed(turns, order, await _pending(space, thread, turns)))
-            if whole or len(taken) > page.limit:
-                return taken
-        count *= 4
+    taken, size, pending = list[Item](), 0, None
+    outlined = False
+
+    def has_room() -> bool:
+        return len(taken) < page.limit and size < limits.PAGE_BYTES
+
+    def wanted(_: Turn) -> bool:
+        nonlocal outlined
+        outlined = not has_room()
+        return not outlined
+
+    turns = space.each_in_history(thread.id, start=cursor, newest_first=page.newest_first, content=wanted)
+    try:
+        async with contextlib.aclosing(turns):
+            async for turn in turns:
+                if outlined:  # A large turn follows the page.
+                    return item_list(taken, has_more=True)
+                if turn.pauses and pending is None:
+                    tip = turn if turn.id == thread.last_turn_id else await _tip(space, thread)
+                    pending = {pause.id for pause in tip.pauses} if tip else set()
+                parent = await _parent(space, turn) if _approves(turn) or _only_answers(turn) else None
+                items = _items(turn, parent, pending or set())[:: -1 if page.newest_first else 1]
+                for item in page.past_cursor(items) if cursor else items:
+                    if not has_room():
+                        return item_list(taken, has_more=True)
+                    taken.append(item)
+                    size += len(msgspec.json.encode(item))
+                cursor = None
+    except NotFound as error:
+        raise (no_such_item("after") if error.code == "turn_not_found" else error) from None
+    if cursor:
+        raise no_such_item("after")
+    return item_list(taken)
+
+
+async def _tip(space: Space, thread: ThreadInfo) -> Turn | None:
+    """The newest turn, with its content if it is paused."""
+    turns = space.each_in_history(thread.id, newest_first=True, content=lambda turn: turn.status == "paused")
+    async with contextlib.aclosing(turns):
+        tip = await anext(turns, None)
+    return tip if tip and tip.id == thread.last_turn_id else None
 
 
 def items_of(turns: list[Turn]) -> list[Item]:
     """All the items of these turns, oldest first."""
-    return list(_listed(turns, range(len(turns)), set()))
+    return [item for parent, turn in pairwise([None, *turns]) if turn for item in _items(turn, parent, set())]
 
 
 def turn_of(item: str, thread: ThreadInfo, param: str) -> str:
@@ -97,27 +135,17 @@ def turn_of(item: str, thread: ThreadInfo, param: str) -> str:
     return place[0]
 
 
-async def _pending(space: Space, thread: ThreadInfo, read: list[Turn]) -> set[str]:
-    if not any(turn.pauses for turn in read):
-        return set()
-    last = read[-1:] if read[-1].id == thread.last_turn_id else await space.history(thread.id, last=1)
-    return {pause.id for turn in last for pause in turn.pauses}
-
-
-def _listed(turns: list[Turn], order: range, pending: set[str]) -> Iterator[Item]:
-    for index in order:
-        turn, parent = turns[index], turns[index - 1] if index else None
-        # A turn that was given only some answers asks for the rest again. Each is listed where it was first asked.
-        waiting = parent is not None and not turn.output and not any(each.role == "user" for each in turn.input)
-        repeated = {pause.id for pause in parent.pauses} if parent and waiting else set()
-        items = input_items(turn, parent)
-        for item in output_items(turn):
-            if isinstance(item, ApprovalRequest | FunctionCall):
-                pause = item.call_id if isinstance(item, FunctionCall) else item.id
-                if pause in repeated or paused_turn(pause) not in (None, turn.id):
-                    continue
-                item.pending = pause in pending
-            items.append(item)
-        for item in items[:: order.step]:
-            item.response_id = turn.id
-            yield item
+def _items(turn: Turn, parent: Turn | None, pending: set[str]) -> list[Item]:
+    # What is asked again is listed where it was first asked.
+    repeated = {pause.id for pause in parent.pauses} if parent and _only_answers(turn) else set()
+    items = input_items(turn, parent)
+    for item in output_items(turn):
+        if isinstance(item, ApprovalRequest | FunctionCall):
+            pause = item.call_id if isinstance(item, FunctionCall) else item.id
+            if pause in repeated or paused_turn(pause) not in (None, turn.id):
+                continue
+            item.pending = pause in pending
+        items.append(item)
+    for item in items:
+        item.response_id = turn.id
+    return items

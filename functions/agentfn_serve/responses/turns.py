@@ -54,4 +54,4 @@ async def cancel(service: Service, request: Request) -> Response:
 async def list_input(service: Service, request: Request) -> Response:
     space, page = await service.space(request), Page.of(request)
     items = input_items(*await with_parent(space, request.path_params["id"]))
-    return json_response(page.show(page.take(reversed(items) if page.newest_first else items)))
+    return json_response(page.show(reversed(items) if page.newest_first else items))

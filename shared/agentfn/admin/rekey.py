@@ -13,7 +13,7 @@ from agentfn.errors import NotFound, SetupError, Unreadable
 from agentfn.identity import digest
 from agentfn.tables import MAX_BATCH_BYTES, MAX_VALUE_BYTES, Delete, Put, Row
 from agentfn.threads import outbox, shared
-from agentfn.threads.codec import PLAIN, chunks_of
+from agentfn.threads.codec import PLAIN, chunks_of, outline_in
 from agentfn.threads.erasure import is_erase_mark
 from agentfn.threads.records import HEAD, UPKEEP, Blob, Head
 from agentfn.threads.removal import sweep
@@ -167,7 +167,9 @@ async def _rekey_large_row(thread: Thread, key: str) -> bool:
         return head
 
     with contextlib.suppress(NotFound):  # The thread was deleted, and its rows with it.
-        staged = await thread.stage_value(key, value, unedited)
+        if outline := outline_in(rows[0].value):
+            outline = store.codec.reseal(thread.partition, key, outline) or outline
+        staged = await thread.stage_value(key, value, unedited, outline)
         assert isinstance(staged[0], Put)
         old, new, moved = chunks_of(key, rows[0].value), chunks_of(key, staged[0].value), False
 

@@ -8,7 +8,8 @@ import msgspec
 
 from agentfn.engine.stream import coalesce
 from agentfn.errors import Unavailable
-from agentfn.tables import Write
+from agentfn.tables import Put, Write
+from agentfn.threads.codec import chunk_keys
 from agentfn.threads.lease import Lease
 from agentfn.threads.records import Blob, Progress, events_key, progress_key
 from agentfn.turn import Part, Restarted
@@ -23,6 +24,7 @@ class EventLog:
         self._waiting: list[Part | Restarted] = []
         self._cut: bytes | None = None
         """A batch that may already have been read. It is only ever written again as it is."""
+        self._step_chunks: list[str] | None = None if lease.entry.events else []
         self._arrived = asyncio.Event()
         self._lock = asyncio.Lock()
         self._flushing = asyncio.create_task(self._keep_flushing())
@@ -43,9 +45,16 @@ class EventLog:
             await asyncio.sleep(FLUSH_SECONDS)
 
     async def save(self, progress: Progress) -> None:
-        """ThreadStore a finished step together with all that it said."""
-        lease = self._lease
-        await self._flush(await lease.thread.stage(progress_key(lease.entry.position), progress, lease.check))
+        """Store a finished step together with all that it said, and remove the chunks of the step before."""
+        thread, check, key = self._lease.thread, self._lease.check, progress_key(self._lease.entry.position)
+        if self._step_chunks is None:  # An earlier attempt may have stored a step.
+            rows = await thread.store.read(thread.partition, key, key, 1)
+            self._step_chunks = chunk_keys(key, rows[0].value) if rows else []
+        staged = await thread.stage(key, progress, check)
+        await self._flush(staged)
+        assert isinstance(staged[0], Put)
+        old, self._step_chunks = self._step_chunks, chunk_keys(key, staged[0].value)
+        await thread.delete(old, check)
 
     async def remainder(self) -> tuple[list[Write], int]:
         """The writes for the last batch, to go with the commit, and the number of batches with it."""

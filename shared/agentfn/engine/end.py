@@ -240,6 +240,7 @@ def _row(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Liste
         edits=tuple(outcome.edits),
         edits_revision=past.revision,
         resent=prepared.hashes,
+        parts=sum(len(message.contents) for message in (*outcome.input, *outcome.reply)),
         label=request.label,
         background=entry.background,
         events=events,

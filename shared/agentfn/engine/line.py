@@ -10,9 +10,11 @@ from agentfn.threads import rewrite
 from agentfn.threads.addresses import address_of
 from agentfn.threads.ending import end_expired
 from agentfn.threads.lease import with_entry
+from agentfn.threads.paging import whole_for_client
 from agentfn.threads.records import Head, Open, TurnRow
 from agentfn.threads.thread import Change, Thread
 
+LONGEST_RESEND_SECONDS = 3600
 GROUP_SECONDS = 2
 """How long a background turn with a group waits for the rest of that group to arrive."""
 
@@ -26,14 +28,17 @@ async def look(engine: Engine, thread: Thread, ref: TurnRef) -> Open | TurnRow |
         await recover(engine, thread)
         if (head := thread.head) is None or head.deleted:
             return None
-    found = head.entry(ref.position) or (await thread.turn(ref.position) if ref.position <= head.last else None)
-    return found if found and found.nonce == ref.nonce else None
+    found = head.entry(ref.position) or (await thread.outline(ref.position) if ref.position <= head.last else None)
+    if found is None or found.nonce != ref.nonce:
+        return None
+    return found if isinstance(found, Open) else await whole_for_client(thread, found)
 
 
 async def recover(engine: Engine, thread: Thread) -> None:
     """Fail the foreground turns whose leases ran out, and enqueue the background turns that nobody is running.
 
-    Each background turn is enqueued at most once a lease, however many look.
+    Each background turn is enqueued at most once a lease, however many look. One that no worker has ever taken may
+    only be in a long queue, so the time until its next message doubles.
     """
     await end_expired(thread)
     stale: list[Open] = []
@@ -45,7 +50,9 @@ async def recover(engine: Engine, thread: Thread) -> None:
         if head is None or not stale:
             return None
         for entry in stale:
-            head = with_entry(head, replace(entry, holder=None, expires=now + engine.settings.lease_seconds))
+            waited = 0 if entry.attempts else min(now - entry.created, LONGEST_RESEND_SECONDS)
+            expires = now + max(engine.settings.lease_seconds, waited)
+            head = with_entry(head, replace(entry, holder=None, expires=expires))
         return Change(head)
 
     if await decide(thread.head):

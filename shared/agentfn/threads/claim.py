@@ -67,7 +67,8 @@ async def new_head(thread: Thread, owner: Owner, **fields: object) -> Head:
     generation, now = store.clock.token(6), store.clock.now()
     key = owner.index_key(thread.partition, generation, now)
     await store.write(owner.index, [Put(key, PLAIN.encode(owner.index, key, Mark(created=now)))])
-    return replace(Head(generation=generation, index=(owner.index, key), created=now, updated=now), **fields)
+    head = Head(generation=generation, index=(owner.index, key), created=now, updated=now, straight=True)
+    return replace(head, **fields)
 
 
 async def claim(thread: Thread, request: ClaimRequest) -> Lease:
@@ -89,7 +90,12 @@ async def claim(thread: Thread, request: ClaimRequest) -> Lease:
 
 async def knows_key(thread: Thread, key: str) -> bool:
     """Whether a turn with this retry key has been sent to the thread before."""
-    return await thread.get(_key_row(key), RetryKey) is not None
+    return await turn_for_key(thread, key) is not None
+
+
+async def turn_for_key(thread: Thread, key: str) -> TurnRef | None:
+    first = await thread.get(_key_row(key), RetryKey)
+    return TurnRef(thread.id, first.position, first.nonce) if first else None
 
 
 def _key_row(key: str) -> str:
@@ -202,7 +208,7 @@ class _Claim:
             return head.tip if self.request.unstored else None
         if (entry := head.entry(parent.position)) and entry.nonce == parent.nonce and not entry.hidden:
             raise Busy("The parent turn has not ended yet.", code="parent_running", param="parent", retry_after=1)
-        row = await self.thread.turn(parent.position) if parent.position <= head.last else None
+        row = await self.thread.outline(parent.position) if parent.position <= head.last else None
         if row is None or row.nonce != parent.nonce or row.blank:
             raise no_such_turn("parent")
         if not row.in_history:
@@ -228,4 +234,9 @@ def _check_limits(head: Head) -> None:
     if head.turns + len(head.open) >= limits.THREAD_TURNS or head.last >= LAST_POSITION:
         raise Invalid(
             f"This thread is at the limit of {limits.THREAD_TURNS:,} turns. Start a new one.", code="too_many_turns"
+        )
+    if head.size >= limits.THREAD_BYTES:
+        raise Invalid(
+            f"This thread is at the limit of {limits.THREAD_BYTES // 2**20} MB. Start a new one, or delete some turns.",
+            code="thread_too_large",
         )

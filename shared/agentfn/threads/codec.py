@@ -21,6 +21,10 @@ _COMPRESSED, _ENCRYPTED, _CHUNKED = 1, 2, 4
 _SMALLEST_TO_COMPRESS = 256
 _LARGEST_VALUE = 1 << 29
 _KEY_ID, _NONCE = 4, 12
+_POINTER = 12
+_SMALLEST_WITH_REPEATS = 256 * 1024
+_FAR_REACHING = zstandard.ZstdCompressionParameters.from_level(3, window_log=27, enable_ldm=True, write_checksum=True)
+"""A turn holds a tool's result as the model saw it and as callers do. These settings find the repeat, however far."""
 
 R = TypeVar("R", bound=Record)
 
@@ -51,7 +55,9 @@ class Codec:
 
     def encode(self, partition: str, key: str, record: Record) -> bytes:
         body, flags = msgspec.msgpack.encode(record), 0
-        if len(body) >= _SMALLEST_TO_COMPRESS and not isinstance(record, Head):
+        if len(body) >= _SMALLEST_WITH_REPEATS and not isinstance(record, Head):
+            body, flags = zstandard.ZstdCompressor(compression_params=_FAR_REACHING).compress(body), _COMPRESSED
+        elif len(body) >= _SMALLEST_TO_COMPRESS and not isinstance(record, Head):
             body, flags = _zstd.compress(body), _COMPRESSED
         return self._seal(partition, key, flags, body)
 
@@ -113,18 +119,28 @@ def _flags(value: bytes) -> int:
     return value[1]
 
 
-def split(key: str, value: bytes, write_id: str) -> tuple[bytes, dict[str, bytes]]:
-    """What goes in the row, and the chunk rows that it points at if the value is too large for one."""
-    if len(value) <= MAX_VALUE_BYTES:
+def split(key: str, value: bytes, write_id: str, outline: bytes = b"") -> tuple[bytes, dict[str, bytes]]:
+    """What goes in the row, and the chunk rows that it points at if the value is too large or has an outline."""
+    if len(value) <= MAX_VALUE_BYTES and not outline:
         return value, {}
     starts = range(0, len(value), MAX_VALUE_BYTES)
     prefix = f"{chunks_prefix(key)}{write_id}."
     chunks = {f"{prefix}{n:04x}": value[start : start + MAX_VALUE_BYTES] for n, start in enumerate(starts)}
-    return bytes((FORMAT, _CHUNKED)) + len(chunks).to_bytes(2) + bytes.fromhex(write_id), chunks
+    return bytes((FORMAT, _CHUNKED)) + len(chunks).to_bytes(2) + bytes.fromhex(write_id) + outline, chunks
 
 
 def chunks_of(key: str, value: bytes) -> tuple[str, int] | None:
     """The key prefix and the number of the chunks that a row points at, if it does."""
     if not _flags(value) & _CHUNKED:
         return None
-    return f"{chunks_prefix(key)}{value[4:12].hex()}.", int.from_bytes(value[2:4])
+    return f"{chunks_prefix(key)}{value[4:_POINTER].hex()}.", int.from_bytes(value[2:4])
+
+
+def chunk_keys(key: str, value: bytes) -> list[str]:
+    prefix, count = chunks_of(key, value) or ("", 0)
+    return [f"{prefix}{n:04x}" for n in range(count)]
+
+
+def outline_in(value: bytes) -> bytes:
+    """The value of the outline that a large turn's row holds. Other rows have none, and nor does format 1."""
+    return value[_POINTER:] if _flags(value) & _CHUNKED else b""

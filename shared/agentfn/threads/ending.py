@@ -9,6 +9,7 @@ from agentfn import causes
 from agentfn.errors import AgentfnError, Unavailable
 from agentfn.tables import Delete, Put, Write
 from agentfn.threads.records import Failure, Head, Job, Open, Referred, TurnRow, job_key, progress_key, turn_key
+from agentfn.threads.sizes import content_bytes
 from agentfn.threads.thread import Change, Thread
 
 _LARGEST_EXTRA = 100_000
@@ -27,7 +28,9 @@ def end_turn(head: Head, entry: Open, row: TurnRow, writes: Sequence[Write], tit
     change = without_entry(head, entry)
     head = change.head
     if row.in_history and not row.blank:
-        head = replace(head, updated=row.ended, turns=head.turns + 1)
+        straight = head.straight and entry.branch_from is None and row.parent == head.tip
+        size = head.size + content_bytes(row)
+        head = replace(head, updated=row.ended, turns=head.turns + 1, size=size, straight=straight)
         if row.referrals or row.told:
             kept = (each for each in head.referred if each.id not in row.told)
             head = replace(head, referred=(*kept, *(Referred(each.id) for each in row.referrals)))

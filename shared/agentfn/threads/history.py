@@ -1,5 +1,6 @@
 """A turn's past: the chain of its ancestors, and the messages that they add up to."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -7,11 +8,15 @@ from agent_framework import Message
 
 from agentfn.messages import decode_messages
 from agentfn.threads.records import Asked, TurnRow
+from agentfn.threads.sizes import weight
 from agentfn.threads.thread import ALL_TURNS, Thread
 
 Slot = tuple[int, int]
 """A stored message's place: the position of its turn, and its index among the turn's input and reply."""
 
+_PART_BYTES = 500
+"""What each part of a message counts for beside its content, since the framework makes several objects of it."""
+_LARGEST_TO_JOIN = 256 * 1024
 _READ_AHEAD = 4
 """Failed turns and branches lie between ancestors, so a read asks for a few more rows than it needs."""
 
@@ -52,29 +57,28 @@ class Past:
         return [(slot, message) for slot, message in slots if message.contents]
 
     def messages(self) -> list[Message]:
-        if any(row.edits for row in self.turns):
+        if any(row.edits or len(row.input) + len(row.reply) > _LARGEST_TO_JOIN for row in self.turns):
             return [message for _, message in self.slots()]
         # One decode of all the lists together costs far less than two for each turn.
         lists = [part[1:-1] for row in self.turns for part in (row.input, row.reply) if len(part) > 2]
         return [message for message in decode_messages(b"[" + b",".join(lists) + b"]") if message.contents]
 
 
-async def ancestors(thread: Thread, position: int, count: int | None = None) -> list[TurnRow]:
-    """The turn at `position` and those before it, oldest first: all of them, or the last `count`.
+async def ancestors(thread: Thread, position: int, count: int | None = None, room: float = math.inf) -> list[TurnRow]:
+    """The turn at `position` and those before it, oldest first: all, or the last `count`, as far as they fit `room`.
 
     The turns that first asked for its pauses are always among them, since an answer is nothing without its call.
     """
     cache, chain, reach = thread.cache, list[TurnRow](), position
     while position and (count is None or len(chain) < count or position >= reach):
-        if position not in cache.turns:
-            wanted = ALL_TURNS if count is None else rows_to_read(max(count - len(chain), 1))
-            cached = max((other for other in cache.turns if other < position), default=0)
-            await thread.read_turns(cache, position, wanted, cached + 1)
-        if (row := cache.turns.get(position)) is None:
+        ahead = ALL_TURNS if count is None else rows_to_read(max(count - len(chain), 1))
+        if (row := cache.turns.get(position) or await thread.outline(position, ahead)) is None:
             raise await thread.why_missing(cache)
-        if not chain:
+        if (room := room - weight(row) - _PART_BYTES * row.parts) < 0 and position < reach:
+            break
+        if not chain and row.status == "paused":
+            [row] = await thread.whole([row])
             reach = min((asked.origin for asked in row.asked), default=position)
         chain.append(row)
         position = row.parent
-    chain.reverse()
-    return chain
+    return await thread.whole(chain[::-1])

@@ -151,6 +151,10 @@ class Head(Record, frozen=True, kw_only=True):
     follow_ups: bool = False
     """Some turn here has had follow-ups, so the outbox may hold rows that a delete must not leave without a result."""
     referred: tuple[Referred, ...] = ()
+    size: int = 0
+    """The bytes of input and output in the thread's turns. Those that format 1 stored are not counted."""
+    straight: bool = False
+    """The thread is known to have no branches, so every turn that completed or paused is in its history."""
 
     def entry(self, position: int) -> Open | None:
         return next((entry for entry in self.open if entry.position == position), None)
@@ -288,6 +292,8 @@ class TurnRow(Record, frozen=True, kw_only=True):
     """The referrals whose outcome this turn added to history."""
     interrupted: bool = False
     """A later message stopped it. It is history as far as it got, and is `dismissed`, so that it shows as cancelled."""
+    parts: int = 0
+    """How many parts its messages have."""
 
     @property
     def in_history(self) -> bool:

@@ -29,11 +29,13 @@ from agentfn.threads.records import (
     unfinished_key,
 )
 from agentfn.threads.removal import sweep
-from agentfn.threads.thread import ALL_TURNS, Change, Check, Thread, no_such_turn, thread_changed
+from agentfn.threads.sizes import content_bytes, outline_of
+from agentfn.threads.thread import Change, Check, Thread, no_such_turn, thread_changed
 from agentfn.turn import Usage
 
 _DELETED_RESULT = encode_messages([Message("tool", ["This call ran, and its result has since been deleted."])])
 _TRIES = 10
+_TURNS_A_READ = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +125,7 @@ async def delete(thread: Thread, ref: TurnRef) -> None:
 
     async def plan(row: TurnRow) -> _Plan:
         last, drop = thread.live(thread.head).last, await _state_is_unused(thread, row)
-        parent = await thread.turn(row.parent) if drop else None
+        parent = await thread.outline(row.parent) if drop else None
         blank = TurnRow(
             generation=row.generation,
             position=position,
@@ -169,10 +171,10 @@ async def _state_is_unused(thread: Thread, row: TurnRow) -> bool:
 
 
 async def _turns_after(thread: Thread, row: TurnRow) -> list[TurnRow]:
-    last, cache = thread.live(thread.head).last, thread.cache
-    if last > row.position:
-        await thread.read_turns(cache, last, ALL_TURNS, row.position + 1)
-    return [other for other in list(cache.turns.values()) if other.position > row.position]
+    """Their outlines."""
+    last = thread.live(thread.head).last
+    later = (await thread.outline(each, _TURNS_A_READ, last) for each in range(row.position + 1, last + 1))
+    return [outline_of(other) async for other in later if other]
 
 
 async def _rewrite(thread: Thread, ref: TurnRef, make: Callable[[TurnRow], Awaitable[_Plan]]) -> None:
@@ -184,14 +186,14 @@ async def _rewrite(thread: Thread, ref: TurnRef, make: Callable[[TurnRow], Await
         if row is None or row.nonce != ref.nonce or row.blank:
             raise no_such_turn()
         try:
-            await _apply(thread, await make(row), revision, check)
+            await _apply(thread, await make(row), content_bytes(row), revision, check)
         except _Stale:
             continue
         return await sweep(thread)
     raise thread_changed()
 
 
-async def _apply(thread: Thread, plan: _Plan, revision: int, check: Check) -> None:
+async def _apply(thread: Thread, plan: _Plan, old_size: int, revision: int, check: Check) -> None:
     def unchanged(head: Head | None) -> Head:
         head = check(head)
         if head.revision != revision or head.litter or plan.last not in (None, head.last):
@@ -209,6 +211,8 @@ async def _apply(thread: Thread, plan: _Plan, revision: int, check: Check) -> No
         title = "" if plan.forget and not plan.row.parent else head.title
         writes = [*staged, *(await plan.writes() if plan.writes else ())]
         referred = tuple(each for each in head.referred if each.id not in plan.withdrawn)
-        return Change(replace(head, revision=revision + 1, title=title, litter=litter, referred=referred), writes)
+        size = max(head.size - old_size + content_bytes(plan.row), 0)
+        head = replace(head, revision=revision + 1, title=title, litter=litter, referred=referred, size=size)
+        return Change(head, writes)
 
     await thread.change(decide)

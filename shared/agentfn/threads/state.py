@@ -22,9 +22,7 @@ async def load_state(thread: Thread, position: int) -> bytes:
         if (cached := cache.state)[0] == position:
             state = cached[1]
             break
-        if position not in cache.turns:
-            await thread.read_turns(cache, position, 1 if not frames else _LONGEST_CHAIN)
-        row = cache.turns.get(position)
+        row = await thread.outline(position, _LONGEST_CHAIN if frames else 1)
         if row is None or row.patch is None or (frame := await _frame(thread, position, row.patch)) is None:
             raise await thread.why_missing(cache)
         frames.append(frame)
@@ -46,7 +44,7 @@ async def stage_state(
     base = parent.state_at if parent else 0
     if after == before or not after:
         return (base if after else 0), None, []
-    based_on = await lease.thread.turn(base)
+    based_on = await lease.thread.outline(base)
     depth = based_on.patch.depth + 1 if based_on and based_on.patch else _LONGEST_CHAIN
     frame = _compress(after, before) if depth < _LONGEST_CHAIN else None
     if frame is None or len(frame) > len(after) // 4:

@@ -16,6 +16,7 @@ from agentfn.settings import Settings
 from agentfn.tables import Row, Table, Write
 from agentfn.threads.codec import Codec
 from agentfn.threads.records import Head, TurnRow
+from agentfn.threads.sizes import weight
 
 CACHE_BYTES = 48 * 1024 * 1024
 TRIES = 3
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class TurnCache:
-    """Ended turns of one generation and revision of a thread. Within those, a turn never changes."""
+    """Whole ended turns of one generation and revision of a thread. Within those, a turn never changes."""
 
     generation: str
     revision: int
@@ -39,10 +40,14 @@ class TurnCache:
     def keep(self, row: TurnRow) -> None:
         if row.generation == self.generation and row.position not in self.turns:
             self.turns[row.position] = row
-            self.size += 400 + len(row.input) + len(row.reply) + len(row.output) + len(row.extra) + len(row.value)
-            self.size += len(row.shared) + len(row.answers) + sum(len(edit.messages) + 100 for edit in row.edits)
-            self.size += sum(len(asked.source) + len(asked.pause.arguments) + 400 for asked in row.asked)
-            self.size += len(row.patch.frame or b"") if row.patch else 0
+            self.size += weight(row)
+
+    def trim(self, size: int) -> None:
+        """Drop the oldest turns until it is no larger than this. The newest are needed most, and for longest."""
+        if self.size > size:
+            for position in sorted(self.turns):
+                if self.size > size and (row := self.turns.pop(position, None)):
+                    self.size -= weight(row)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +100,8 @@ class ThreadStore:
     def remember(self, partition: str, seen: Seen | None) -> None:
         with self._lock:
             self._cache.pop(partition, None)
+            if seen:
+                seen.cache.trim(CACHE_BYTES - _OVERHEAD - len(seen.cache.state[1]))
             if seen and not seen.head.deleted and _size(seen) <= CACHE_BYTES:
                 self._cache[partition] = seen
 

@@ -1,6 +1,6 @@
 """One thread's partition: reading its rows, and the conditional write that every change goes through."""
 
-import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,13 +9,18 @@ from msgspec.structs import replace
 
 from agentfn import telemetry
 from agentfn.errors import AgentfnError, NotFound, Unavailable, Unreadable
+from agentfn.ids import LAST_POSITION
 from agentfn.tables import MAX_BATCH_BYTES, MAX_VALUE_BYTES, Delete, Insert, Put, Refused, Replace, Row, Write
-from agentfn.threads.codec import chunks_of, split
+from agentfn.threads.chunks import whole_values
+from agentfn.threads.codec import chunk_keys, chunks_of, outline_in, split
 from agentfn.threads.records import HEAD, Head, Record, TurnRow, turn_key
-from agentfn.threads.store import TRIES, Seen, ThreadStore, TurnCache
+from agentfn.threads.sizes import LARGE, Outline, outline_of, weight
+from agentfn.threads.store import CACHE_BYTES, TRIES, Seen, ThreadStore, TurnCache
 from agentfn.threads.views import ended_turn
 
-ALL_TURNS = 1 << 20
+ALL_TURNS = 2000
+"""The most turns that one call to the store reads."""
+_ROWS_A_SWEEP = 50
 _WRITE_ID, _WRITES_KEPT = 5, 24
 _RACES = 40
 _CHUNKS_A_BATCH = MAX_BATCH_BYTES // MAX_VALUE_BYTES - 1
@@ -65,6 +70,8 @@ class Thread:
         self.local = store.local_lock(partition)
         self._seen: Seen | None = None
         self._absent = False
+        self._unopened: tuple[TurnCache | None, dict[int, Row]] = (None, {})
+        """The rows of turns that were read ahead or only outlined, and the cache that they are as new as."""
 
     def assume_new(self) -> None:
         """Skip the first read, for a thread whose id was just made."""
@@ -106,7 +113,7 @@ class Thread:
         known = self.store.recall(self.partition) or before
         newest = max(known.cache.turns, default=0) if known and turns else 0
         end = turn_key(newest + 1) if turns else HEAD
-        rows = await self.store.read(self.partition, HEAD, end, 1 + turns)
+        rows = await self.store.read(self.partition, HEAD, end, 1 + min(turns, ALL_TURNS))
         self._absent = not rows or rows[0].key != HEAD
         if self._absent:
             self._see(None)
@@ -116,19 +123,67 @@ class Thread:
             return self._seen.head  # Another task that shares this handle saw a later one meanwhile.
         self._see(Seen(head, rows[0].version, _cache_for(head, known)))
         if len(rows) > 1 and not head.deleted:
-            await self._keep(self.cache, rows[1:])
+            self._rows_for(self.cache).update((_position(row), row) for row in rows[1:])
         return head
-
-    async def read_turns(self, cache: TurnCache, newest: int, count: int, oldest: int = 1) -> None:
-        """Add up to `count` turns to the cache, from position `newest` down to `oldest`."""
-        await self._keep(cache, await self.store.read(self.partition, turn_key(newest), turn_key(oldest), count))
 
     async def turn(self, position: int) -> TurnRow | None:
         """An ended turn, as of the head last seen or later."""
+        row = await self.outline(position)
+        return (await self.whole([row]))[0] if isinstance(row, Outline) else row
+
+    async def outline(self, position: int, ahead: int = 1, newest: int = 0) -> TurnRow | None:
+        """A turn that is small or cached, or else only its outline, which `whole` completes.
+
+        If the store must be read, the call takes `ahead` turns: from this one back or, given `newest`, from it on.
+        """
         cache = self.cache
-        if position not in cache.turns and position > 0:
-            await self.read_turns(cache, position, 1, position)
-        return cache.turns.get(position)
+        if (row := cache.turns.get(position)) or position <= 0:
+            return row
+        rows = self._rows_for(cache)
+        if position not in rows:
+            if newest:
+                first, last = min(position + ahead - 1, newest), position
+            else:
+                cached = max((other for other in list(cache.turns) if other < position), default=0) if ahead > 1 else 0
+                first, last = position, max(position - ahead, cached) + 1
+            read = await self.store.read(self.partition, turn_key(first), turn_key(last), first - last + 1)
+            rows.update((_position(each), each) for each in read)
+            self.weigh()
+        if (stored := rows.get(position)) is None:
+            return cache.turns.get(position)  # Another task that shares this handle may have opened it.
+        if outline := outline_in(stored.value):
+            row = self.store.codec.decode(self.partition, stored.key, outline, Outline)
+        else:
+            cache.keep(row := await self.decode(stored, TurnRow))
+            rows.pop(position, None)
+            if weight(row) > LARGE or not rows:
+                self.weigh()
+        return row if row.generation == cache.generation else None
+
+    async def whole(self, turns: Sequence[TurnRow]) -> list[TurnRow]:
+        """These turns, which `outline` gave, each with its content."""
+        cache, found, rows = self.cache, dict[int, TurnRow](), list[Row]()
+        for position in sorted((row.position for row in turns if isinstance(row, Outline)), reverse=True):
+            unopened = self._rows_for(self.cache)
+            if (row := await self.outline(position)) is None:  # It is read again only if the thread was edited since.
+                raise await self.why_missing(cache)
+            if isinstance(row, Outline):
+                rows.append(unopened.pop(position))
+            else:
+                found[position] = row
+        keys = (row.key for row in rows)
+        async for value in whole_values(self.store, rows):
+            if value is None:
+                raise thread_changed()
+            row = self.store.codec.decode(self.partition, next(keys), value, TurnRow)
+            cache.keep(found.setdefault(row.position, row))
+        self.weigh()
+        return [found.get(row.position, row) for row in turns] if found else list(turns)
+
+    def _rows_for(self, cache: TurnCache) -> dict[int, Row]:
+        if self._unopened[0] is not cache:
+            self._unopened = (cache, {})
+        return self._unopened[1]
 
     async def why_missing(self, cache: TurnCache) -> AgentfnError:
         """The error for a row that the turns in this cache need, and that is not there."""
@@ -146,13 +201,12 @@ class Thread:
 
     async def whole_value(self, row: Row) -> bytes:
         """A row's value, gathered from its chunks if it has any."""
-        if (pointer := chunks_of(row.key, row.value)) is None:
+        if chunks_of(row.key, row.value) is None:
             return row.value
-        prefix, count = pointer
-        chunks = await self.store.read(self.partition, prefix, prefix + "z", count or 1)
-        if len(chunks) != count:
+        [value] = [each async for each in whole_values(self.store, [row])]
+        if value is None:
             raise thread_changed()
-        return b"".join(chunk.value for chunk in chunks)
+        return value
 
     def encode(self, key: str, record: Record) -> bytes:
         """The value of a row that is always small."""
@@ -160,10 +214,13 @@ class Thread:
 
     async def stage(self, key: str, record: Record, check: Check) -> list[Write]:
         """The writes that put a record of any size. Chunks that would crowd their batch are written here, first."""
-        return await self.stage_value(key, self.encode(key, record), check)
+        outline = b""
+        if isinstance(record, TurnRow) and weight(record) > LARGE:
+            outline = self.encode(key, outline_of(record))
+        return await self.stage_value(key, self.encode(key, record), check, outline)
 
-    async def stage_value(self, key: str, value: bytes, check: Check) -> list[Write]:
-        value, chunks = split(key, value, self.store.clock.token(8))
+    async def stage_value(self, key: str, value: bytes, check: Check, outline: bytes = b"") -> list[Write]:
+        value, chunks = split(key, value, self.store.clock.token(8), outline)
         puts = [Put(*chunk) for chunk in chunks.items()]
         while len(puts) > _CHUNKS_WITH_ROW:
             await self.write(puts[:_CHUNKS_A_BATCH], check)
@@ -178,12 +235,24 @@ class Thread:
 
         await self.change(decide)
 
+    async def delete(self, keys: Sequence[str], check: Check) -> None:
+        for first in range(0, len(keys), _ROWS_A_SWEEP):
+            await self.write([Delete(key) for key in keys[first : first + _ROWS_A_SWEEP]], check)
+
     async def remove(self, prefix: str, check: Check, keep: str | None = None) -> None:
         """Delete every row whose key starts with `prefix`, but for the head and those that start with `keep`."""
-        async for rows in self.store.scan(self.partition, prefix, page=50):
-            doomed = [Delete(row.key) for row in rows if row.key != HEAD and not (keep and row.key.startswith(keep))]
-            if doomed:
-                await self.write(doomed, check)
+        # A row names its chunks, so they go unread. Any that are still there afterwards belong to no row.
+        for start, end in [(prefix, prefix + "zz")] if prefix else [(HEAD + "-", "x"), ("x", "zz")]:
+            while rows := await self.store.read(self.partition, start, end, _ROWS_A_SWEEP):
+                chunks: list[str] = []
+                for row in (each for each in rows if not each.key.startswith("x")):
+                    with contextlib.suppress(Unreadable):
+                        chunks += chunk_keys(row.key, row.value)
+                keys = [*chunks, *(row.key for row in rows if row.key != HEAD)]
+                await self.delete([key for key in keys if not (keep and key.startswith(keep))], check)
+                if len(rows) < _ROWS_A_SWEEP:
+                    break
+                start = rows[-1].key + "-"
 
     async def change(self, decide: Decide, *, turns: int = 0, tries: int = TRIES) -> None:
         """Apply what `decide` makes of the head, and decide again whenever another writer got there first.
@@ -253,25 +322,19 @@ class Thread:
             raise Unavailable("The store did not say whether a write landed. Try again.", code="write_unconfirmed")
         return head.writes[start : start + _WRITE_ID] == write_id
 
-    async def _keep(self, cache: TurnCache, rows: Sequence[Row]) -> None:
-        large = []
-        for row in rows:
-            if chunks_of(row.key, row.value):
-                large.append(row)
-            else:
-                cache.keep(self.store.codec.decode(self.partition, row.key, row.value, TurnRow))
-        for start in range(0, len(large), 8):
-            for turn in await asyncio.gather(*(self.decode(row, TurnRow) for row in large[start : start + 8])):
-                cache.keep(turn)
-        self.weigh()
-
     def weigh(self) -> None:
         """Tell the store that this thread's cache has grown, so that it can evict others."""
+        if self._seen and self._seen.cache.size > CACHE_BYTES:  # The store may have let go of this one.
+            self._seen.cache.trim(CACHE_BYTES)
         self.store.remember(self.partition, self.store.recall(self.partition))
 
     def _see(self, seen: Seen | None) -> None:
         self._seen = seen
         self.store.remember(self.partition, seen)
+
+
+def _position(row: Row) -> int:
+    return LAST_POSITION - int(row.key[1:], 16)
 
 
 def _cache_for(head: Head, known: Seen | None) -> TurnCache:

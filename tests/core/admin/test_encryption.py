@@ -127,7 +127,8 @@ async def test_after_a_rekey_the_newest_key_alone_opens_everything(on_each_store
     assert on_each_store.heard == [SECRET]
 
 
-async def test_rows_that_together_or_once_encrypted_pass_a_limit_are_rekeyed(instances):
+async def test_rows_that_together_or_once_encrypted_pass_a_limit_are_rekeyed(instances, monkeypatch):
+    monkeypatch.setattr("agentfn.threads.thread.LARGE", 1 << 30)  # With no outlines, as format 1 stored its turns.
     plain = await instances.start(history_turns=0)
     for seed in range(14):
         await plain.run("a", f"{noise(300_000, seed)}\n/say ok", caller=ALICE, thread="t")

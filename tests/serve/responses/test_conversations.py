@@ -133,8 +133,8 @@ async def test_a_page_of_a_long_thread_reads_only_its_own_turns(rig, tmp_path):
     after = None
     for newest in (999, 979):
         space = Host(store=Counting(), settings=rig.settings).space(Caller("alice"))
-        items = await conversation_page(space, await space.thread(thread.id), Page(20, True, after))
-        assert [item.content[0]["text"] for item in items] == [str(newest - n) for n in range(21)]
+        items = (await conversation_page(space, await space.thread(thread.id), Page(20, True, after)))["data"]
+        assert [item.content[0]["text"] for item in items] == [str(newest - n) for n in range(20)]
         assert 20 < len(rows) < 150
         after, rows[:] = items[19].id, []
     await table.close()

@@ -1,0 +1,54 @@
+"""How large a turn is, and the outline that stands in for a large one until its content is needed."""
+
+from agentfn.threads.records import TurnRow
+
+LARGE = 16 * 1024
+"""A turn that weighs more than this keeps only its outline in its row, and the whole of itself in chunks."""
+
+
+class Outline(TurnRow, frozen=True, kw_only=True):
+    """A turn's links, status and state, without what was said in it."""
+
+    whole_weight: int
+
+
+def weight(row: TurnRow) -> int:
+    """About how many bytes the whole turn takes in memory."""
+    if isinstance(row, Outline):
+        return row.whole_weight
+    size = 400 + len(row.input) + len(row.reply) + len(row.output) + len(row.extra) + len(row.value)
+    size += len(row.shared) + len(row.answers) + sum(len(edit.messages) + 100 for edit in row.edits)
+    size += sum(len(asked.source) + len(asked.pause.arguments) + 400 for asked in row.asked)
+    size += sum(len(referral.source) + len(referral.arguments) + 400 for referral in row.referrals)
+    return size + 80 * len(row.resent or ()) + (len(row.patch.frame or b"") if row.patch else 0)
+
+
+def content_bytes(row: TurnRow) -> int:
+    """What the turn counts for against its thread's limit."""
+    return 0 if row.blank or not row.in_history else len(row.input) + len(row.output) + len(row.extra)
+
+
+def outline_of(row: TurnRow) -> Outline:
+    return Outline(
+        generation=row.generation,
+        position=row.position,
+        nonce=row.nonce,
+        status=row.status,
+        created=row.created,
+        ended=row.ended,
+        parent=row.parent,
+        parent_nonce=row.parent_nonce,
+        usage=row.usage,
+        cut_short=row.cut_short,
+        state_at=row.state_at,
+        patch=row.patch,
+        failure=row.failure,
+        label=row.label,
+        background=row.background,
+        dismissed=row.dismissed,
+        blank=row.blank,
+        merged=row.merged,
+        interrupted=row.interrupted,
+        parts=row.parts,
+        whole_weight=weight(row),
+    )
