@@ -25,6 +25,7 @@ def sample():
         ("background.md", ["order A123 is on its way\ncompleted"]),
         ("failures.md", ["three failed with builtins.ValueError"]),
         ("hooks.md", ["billed "]),
+        ("limits.md", ["The limit `turns_per_minute`, which is 2, has been reached."]),
         ("migrating.md", ['"I like tea", "What do I like?"']),
     ],
 )

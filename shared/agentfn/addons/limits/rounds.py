@@ -36,8 +36,9 @@ class Rounds(Generic[Item, Result]):
             line = self._lines[loop, key] = []
             self._tasks.add(task := loop.create_task(self._run(key, line)))
             task.add_done_callback(self._tasks.discard)
-        line.append(waiting := Waiting[Item, Result](item, loop.create_future()))
-        return await waiting.future
+        future: asyncio.Future[Result] = loop.create_future()
+        line.append(Waiting(item, future))
+        return await future
 
     async def _run(self, key: str, line: list[Waiting[Item, Result]]) -> None:
         loop = asyncio.get_running_loop()
