@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import signal
 import sys
+import time
 
 from agentfn import Host, SetupError, Unavailable, telemetry
 from agentfn_serve import monitoring
@@ -96,4 +97,5 @@ async def _timer(host: Host) -> None:
             await host.maintain()
         except Exception as error:
             telemetry.log_failure("The timer failed, and runs again in a minute.", error)
-        await asyncio.sleep(_TIMER_SECONDS)
+        # Just after the next whole minute, which is when cron lines fall due.
+        await asyncio.sleep(_TIMER_SECONDS - time.time() % _TIMER_SECONDS + 0.1)

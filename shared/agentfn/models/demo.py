@@ -22,6 +22,7 @@ from agent_framework import (
 )
 from agent_framework.observability import ChatTelemetryLayer
 
+from agentfn.messages import json_or_text
 from agentfn.models.demo_values import Schema, fill
 
 NOTICE = "This is the demo model, not an AI."
@@ -121,7 +122,10 @@ def _tool_call(request: str, options: Mapping[str, Any]) -> Content | None:
 
 
 def _call(tool: FunctionTool, text: str) -> Content:
-    arguments = fill({"type": "object", **tool.parameters()}, text.strip())
+    """A JSON object after the tool's name is its arguments. Any other text is shared out among the required ones."""
+    arguments = json_or_text(text)
+    if not isinstance(arguments, dict):
+        arguments = fill({"type": "object", **tool.parameters()}, text.strip())
     return Content.from_function_call(f"call_{secrets.token_hex(12)}", tool.name, arguments=json.dumps(arguments))
 
 

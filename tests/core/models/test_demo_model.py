@@ -54,6 +54,7 @@ async def test_its_answer_is_bounded_on_a_long_thread():
     [
         ("Weather New York?", "auto", "sunny in New York"),
         ("book seats 3 New York", "auto", "3 for New York, none"),
+        ('book_seats {"note": "aisle", "city": "Oslo", "seats": 2}', "auto", "2 for Oslo, aisle"),
         ("Paris", {"mode": "required", "required_function_name": "get_weather"}, "sunny in Paris"),
         ("weather Paris", "none", '"weather Paris"'),
         ("weatherproof", "auto", '"weatherproof"'),
