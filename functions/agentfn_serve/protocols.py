@@ -55,5 +55,6 @@ def install(host: Host, *, on_cloud: bool = False) -> None:
         if name != "own":
             host.add_protocol(name, aliases=protocol.aliases, settings=protocol.settings)
     host.check(on_cloud=on_cloud)
-    if telegram_settings.TelegramSettings.of(host.settings).token:
+    if (bot := telegram_settings.TelegramSettings.of(host.settings)).token:
         host.add_courier("telegram", telegram)
+        host.add_caller_list("telegram", bot.has_caller)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from agentfn import Settings, setting_types
+from agentfn import Caller, Settings, setting_types
 
 _user = setting_types.matching(r"\*|[1-9][0-9]*", "numeric user ids (not @names), or *")
 _PARSERS: setting_types.Parsers = {
@@ -23,6 +23,12 @@ class TelegramSettings:
     users: frozenset[str] = frozenset()
     """User ids in decimal, or `*`."""
     api: str = "https://api.telegram.org"
+
+    def admits(self, user: str) -> bool:
+        return not self.users.isdisjoint(("*", user))
+
+    def has_caller(self, caller: Caller) -> bool:
+        return caller.id.startswith("telegram:") and self.admits(caller.id.removeprefix("telegram:"))
 
     @classmethod
     def of(cls, settings: Settings) -> "TelegramSettings":

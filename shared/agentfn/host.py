@@ -1,5 +1,6 @@
 """The object that an app makes. It holds no logic: it joins the registry, the engine and the stores."""
 
+import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, MutableMapping
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
     from agent_framework import SessionStore, SupportsAgentRun
 
     from agentfn.addons.limits import LimitsArgument, UsageRecords
+    from agentfn.addons.memory.store import Files
+    from agentfn.addons.schedules.caller_schedules import CallerSchedules
+    from agentfn.addons.schedules.scheduler import Scheduler
     from agentfn.addons.webhooks import Webhooks
     from agentfn.admin.rekey import Rekeyed
     from agentfn.targets.workflow import WorkflowFactory
@@ -74,6 +78,9 @@ class Host:
         self._setting_names = dict.fromkeys(NAMES)
         self._isolate = isolate
         self._targets = Registry()
+        self._caller_lists: dict[str, Callable[[Caller], bool]] = {
+            "api keys": lambda caller: any(entry.name == caller.id for entry in self.settings.api_keys)
+        }
         self._engine = Engine(
             settings,
             clock or Clock(),
@@ -81,6 +88,7 @@ class Host:
             lambda: store if store is not None else open_table(*self._place()),
             lambda: queue if queue is not None else open_queue(*self._place()),
         )
+        self._engine.host = self
         self.webhooks: Webhooks | None = None
         self.has_limits, self.records_usage = limits is not None, limits is not None or settings.usage
         if self.records_usage:
@@ -94,12 +102,15 @@ class Host:
         agent: "SupportsAgentRun | AgentFactory",
         *,
         per_turn: bool = False,
+        schedules: bool = False,
         **arguments: Unpack[TargetArguments],
     ) -> None:
         """Serve an agent, or what a factory returns on first use. With `per_turn`, each turn gets a new one."""
         arguments.setdefault("description", getattr(agent, "description", None) or "")
         source = AgentSource(name, agent, per_turn=per_turn)
         self._targets.add(AgentTarget(name=name, source=source, **arguments))
+        if schedules:
+            self._scheduler.open_to_callers(name)
 
     def add_workflow(
         self,
@@ -107,6 +118,7 @@ class Host:
         factory: "WorkflowFactory",
         *,
         types: Collection[type] = (),
+        schedules: bool = False,
         **arguments: Unpack[TargetArguments],
     ) -> None:
         """Serve what a factory builds for each turn. `types` are your classes that checkpoints may hold."""
@@ -114,6 +126,38 @@ class Host:
         from agentfn.targets.workflow import WorkflowTarget
 
         self._targets.add(WorkflowTarget(name=name, factory=factory, allowed=allow_list(types), **arguments))
+        if schedules:
+            self._scheduler.open_to_callers(name)
+
+    def add_schedule(
+        self,
+        name: str,
+        target: str,
+        input: Input,
+        *,
+        cron: str,
+        caller: Caller,
+        timezone: str = "UTC",
+        thread: str | None = None,
+    ) -> None:
+        """Send `input` to a target as `caller` at each time of a cron line, on a new thread unless one is named."""
+        self._scheduler.add(name, target, input, cron, timezone, caller, thread)
+
+    def schedules(self, caller: Caller) -> "CallerSchedules":
+        """A caller's own schedules, on the targets that were added with `schedules=True`."""
+        return self._scheduler.of(caller)
+
+    def files(self) -> "Files":
+        """The framework's `AgentFileStore`, on the records of whichever owner, user and target a turn runs for."""
+        return self._files
+
+    def add_caller_list(self, name: str, contains: Callable[[Caller], bool]) -> None:
+        """Name a list that admits callers. What runs later on a caller's behalf stops once it is taken off the list."""
+        self._caller_lists[name] = contains
+
+    def lists_with(self, caller: Caller) -> list[str]:
+        """The names of the lists that have this caller now. The API keys are one."""
+        return [name for name, contains in self._caller_lists.items() if contains(caller)]
 
     def add_protocol(self, name: str, *, aliases: Collection[str] = (), settings: Collection[str] = ()) -> None:
         """Declare a name that targets may list in `protocols`, and the `AGENTFN_` variables that go with it."""
@@ -205,9 +249,17 @@ class Host:
             raise Forbidden("This caller has no space of its own here.", code="no_owner")
         return key
 
-    def records(self, caller: Caller, collection: str) -> OwnerRecords:
-        """A named collection of JSON records that belong to this caller's owner and user, and to no thread."""
-        return OwnerRecords(self._engine.store, self._access(caller).owner, limits.check_id(collection, "collection"))
+    def records(self, caller: Caller, collection: str, *, target: str | None = None) -> OwnerRecords:
+        """A named collection of JSON records that belong to this caller's owner and user, and to no thread.
+
+        With `target`, it is that target's own collection, and is exported only to callers who may use the target.
+        """
+        name = limits.check_id(collection, "collection")
+        return OwnerRecords(self._engine.store, self._access(caller).owner, name, target)
+
+    def records_at(self, address: str) -> OwnerRecords:
+        """The collection with this `address`, for a timer job that has no caller."""
+        return OwnerRecords.at(self._engine.store, address)
 
     @property
     def targets(self) -> list[TargetInfo]:
@@ -344,6 +396,18 @@ class Host:
         await self._engine.close()
         for target in self._targets:
             await target.close()
+
+    @functools.cached_property
+    def _files(self) -> "Files":
+        from agentfn.addons.memory.store import Files
+
+        return Files(self)
+
+    @functools.cached_property
+    def _scheduler(self) -> "Scheduler":
+        from agentfn.addons.schedules.scheduler import Scheduler
+
+        return Scheduler(self)
 
     def _foreground(self, target: Target, request: TurnRequest, streaming: bool) -> AsyncGenerator[list[Event], None]:
         if not request.follow_ups:

@@ -74,6 +74,12 @@ class TurnArguments(TypedDict, total=False):
     """The names of follow-ups to run after this turn, beside those for every turn, each with its `data`."""
     group: str | None
     """Background turns with the same group that arrive within a moment of each other run as one."""
+    unattended_since: float | None
+    """For a turn that was ordered at this earlier time, and that no one is watching, such as a scheduled one.
+
+    It is refused if its owner has been erased or its thread deleted since then. It declines no pause: on a paused
+    thread it runs as a branch from before the pause. And if it fails, its `idempotency_key` does not run it again.
+    """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -102,6 +108,7 @@ class TurnRequest:
     start_over: bool = False
     follow_ups: Mapping[str, str] = field(default_factory=dict)
     group: str | None = None
+    unattended_since: float | None = None
     ask_hooks: bool = True
     """False for a turn that `before_turn` may not refuse."""
     resolves: str | None = None
@@ -175,6 +182,7 @@ def make_request(
         start_over=bool(arguments.get("start_over")),
         follow_ups=_follow_ups(arguments),
         group=arguments.get("group"),
+        unattended_since=arguments.get("unattended_since"),
     )
 
 

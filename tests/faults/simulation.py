@@ -24,10 +24,10 @@ _MOVES = 9
 class Simulation:
     """Each seed turns on only some moves and some faults, so that the rare ones meet each other."""
 
-    def __init__(self, seed):
-        self.world = world = World(seed, workflows=seed % 6 == 0, hooks=seed % 5 < 2)
+    def __init__(self, seed, make_world=World, make_clients=Clients):
+        self.world = world = make_world(seed, workflows=seed % 6 == 0, hooks=seed % 5 < 2)
         self.random = random = world.random
-        self.clients = Clients(world, self._route)
+        self.clients = make_clients(world, self._route)
         others = [self.branch, self.approve, self.approve, self.cancel, self.delete_turn, self.delete_thread]
         others += [self.erase, self.pry, self.unstored, self.delete_input, self.note]
         self.moves = [self.review] if world.workflows else [self.say, self.say]
@@ -60,8 +60,11 @@ class Simulation:
             moves = iter(range(_MOVES // 3 if world.workflows else _MOVES))
             await asyncio.gather(*(self._client(moves) for _ in range(3)))
             turmoil.cancel()
-            await audit(self.clients)
+            await self.audit()
         return self
+
+    async def audit(self):
+        await audit(self.clients)
 
     async def _client(self, moves):
         for _ in moves:

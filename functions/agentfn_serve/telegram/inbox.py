@@ -103,7 +103,7 @@ class Inbox:
 
     def _space(self, user: User, message: Message) -> Space | None:
         """The user's own, if the allow-list lets them in."""
-        if self._settings.users.isdisjoint(("*", str(user.id))):
+        if not self._settings.admits(str(user.id)):
             return None
         claims = {"chat_id": message.chat.id, "chat_type": message.chat.type, "username": user.username}
         if not message.private:

@@ -47,10 +47,12 @@ async def export(
     # A key with its last character cut off sorts just before the key itself.
     async for thread, head in listed(store, owner, prefix, resumed[len(prefix) : -1]):
         key = head.index[1]
+        if not await visible(head):
+            continue
         if is_collection(thread.partition):
             async for record in _owner_records(thread, head, f"{below:032x}" if key == resumed else ""):
                 yield record
-        elif await visible(head):
+        else:
             try:
                 if key != resumed:
                     below = head.last + 1
@@ -90,6 +92,7 @@ async def _owner_records(collection: Thread, head: Head, after: str) -> AsyncIte
                 "type": "record",
                 "id": f"rec_{collection.id}{stored.key[1:]}",
                 "collection": head.name,
+                "target": head.target,
                 "key": row.key,
                 "value": msgspec.json.decode(row.value),
                 "updated_at": row.updated,

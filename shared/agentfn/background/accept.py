@@ -50,6 +50,7 @@ class _Arguments(Struct, omit_defaults=True):
     start_over: bool = False
     causes_in_full: bool = False
     resolves: str | None = None
+    unattended_since: float | None = None
     tickets: dict[str, str] = {}
     """For each gate that admitted the turn."""
 
@@ -69,6 +70,7 @@ def job_of(request: TurnRequest, gates: Collection[str] = ()) -> Job:
         request.start_over,
         causes.is_in_full(),
         request.resolves,
+        request.unattended_since,
         {name: ticket for name, ticket in request.follow_ups.items() if name in gates},
     )
     input, trace = encode_messages(request.input), telemetry.traceparent()
@@ -99,6 +101,7 @@ def request_of(job: Job, target: str, entry: Open) -> TurnRequest:
         label=entry.label,
         ask_hooks=arguments.resolves is None,
         resolves=arguments.resolves,
+        unattended_since=arguments.unattended_since,
         follow_ups=arguments.tickets,
     )
 

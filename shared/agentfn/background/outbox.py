@@ -186,7 +186,16 @@ class Held:
         async def call() -> None:
             turn = follow_up.turn
             CURRENT.set(
-                CurrentTurn(turn.id, turn.thread_id, follow_up.caller, None, turn.target, self.row.created, turn.stored)
+                CurrentTurn(
+                    turn.id,
+                    turn.thread_id,
+                    follow_up.caller,
+                    None,
+                    turn.target,
+                    self.row.created,
+                    turn.stored,
+                    host=self.engine.host,
+                )
             )
             await handler.run(follow_up)
 

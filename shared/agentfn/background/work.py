@@ -26,6 +26,7 @@ from agentfn.engine.run import run_attempt
 from agentfn.engine.stop import Stop, Stopped
 from agentfn.errors import NotFound, TurnFailed
 from agentfn.ids import TurnRef
+from agentfn.request import REPLY, Reply
 from agentfn.tables import Delete, Write
 from agentfn.targets.base import Plan, Target, TurnInput
 from agentfn.targets.output import Output
@@ -196,6 +197,7 @@ class _ToStore(Listener):
     async def restore(self, attempt: Attempt) -> None:
         thread, entry = self._lease.thread, self._lease.entry
         if dispatch := self._dispatch:
+            attempt.current.reply = Reply(dispatch.name.removeprefix(REPLY), dispatch.address)
             dispatch.start(views.open_turn(thread.id, self._lease.check(thread.head), entry))
             input = await dispatch.courier.fetch(dispatch.address, attempt.request.input)
             attempt.request = with_fields(attempt.request, input=input, follow_ups={dispatch.name: dispatch.address})

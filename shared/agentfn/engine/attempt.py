@@ -59,6 +59,7 @@ class Attempt:
             request.target,
             request.arrived,
             request.keep == "all",
+            host=self.engine.host,
         )
         # A worker's turn has been admitted. Any other attempt is given the permits of its request.
         gates = self.engine.hooks.gates if self.begun else {}

@@ -154,8 +154,9 @@ def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimReq
     return ClaimRequest(
         owner=request.owner,
         target=request.target or None,
-        arrived=request.arrived,
-        late=late,
+        arrived=request.unattended_since or request.arrived,
+        late=late or request.unattended_since is not None,
+        retries_failure=request.unattended_since is None,
         may_create=stored and not request.parent and not by_id,
         name=None if by_id else request.thread,
         parent=turn_ref(request.parent, "parent") if request.parent else None,

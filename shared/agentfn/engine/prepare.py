@@ -57,6 +57,8 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
         parent = lease.check(lease.thread.head).tip if patience is None else await lease.wait(patience)
         if request.resolves and attempt.target.kind == "workflow":
             parent = await newest_turn_asking(lease.thread, request.resolves)
+        if request.unattended_since is not None:
+            parent = await _go_round_pause(lease, parent)
         if request.match_transcript:
             parent, match = await _match_transcript(lease.thread, parent, request)
             new, hashes, request = match.new, match.hashes, replace(request, answers=match.answers)
@@ -76,6 +78,16 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
     if request.start_over:
         return Prepared(turn, Plan.returning(Outcome(input=[], restart=True)))
     return Prepared(turn, await attempt.target.prepare(turn, cleanup), hashes)
+
+
+async def _go_round_pause(lease: Lease, parent: int) -> int:
+    """The parent, unless a message after it would decline its pause. Then the turn branches from before the pause."""
+    row = await lease.thread.turn(parent)
+    if row is None or not row.asked or row.dismissed:
+        return parent
+    before = next((each.position for each in reversed(await ancestors(lease.thread, parent)) if not each.asked), 0)
+    await lease.branch_from(before)
+    return before
 
 
 async def _referrals(lease: Lease, target: Target, past: Past) -> list[Standing]:

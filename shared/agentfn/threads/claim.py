@@ -41,6 +41,8 @@ class ClaimRequest:
     key: str | None = None
     body: str = ""
     """A hash of the request, to compare with a retry's."""
+    retries_failure: bool = True
+    """Whether the key runs again if its first turn failed."""
     label: str | None = None
     nonce: str | None = None
     follow_ups: bool = False
@@ -198,7 +200,7 @@ class _Claim:
         # A key that is newer than the head belongs to a turn that has only just claimed.
         if first.position <= head.last and not head.entry(first.position):
             row = await self.thread.turn(first.position)
-            if row is None or runs_again(row):
+            if row is None or (runs_again(row) if self.request.retries_failure else row.abandoned):
                 return True
         raise Repeat(TurnRef(self.thread.id, first.position, first.nonce), head)
 

@@ -1,0 +1,1 @@
+"""Memory across threads: the framework's `AgentFileStore`, on owner records."""
