@@ -35,6 +35,7 @@ from agentfn.ids import item_id, locate_item, paused_turn
 from agentfn.memory_share import MemoryShare
 from agentfn.messages import as_json, data_bytes, json_or_text
 from agentfn.models import model_client, uses_demo_model
+from agentfn.models.attached import attached_reasoning
 from agentfn.owner_records import OwnerRecord, OwnerRecords
 from agentfn.queues import Queue
 from agentfn.registry import TargetInfo
@@ -127,6 +128,7 @@ __all__ = [
     "Usage",
     "WebhookSender",
     "as_json",
+    "attached_reasoning",
     "call_app",
     "current_turn",
     "data_bytes",

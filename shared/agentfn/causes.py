@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import PurePath
 from types import FrameType
 
-from agentfn.errors import AgentfnError
+from agentfn.errors import MEANING, AgentfnError
 
 _IN_FULL: ContextVar[bool] = ContextVar("agentfn_causes_in_full", default=False)
 _CAUSE = "\nCause: "
@@ -75,6 +75,8 @@ def _chain(error: BaseException) -> list[BaseException]:
 
 
 def _detail(error: BaseException) -> str:
+    if meaning := getattr(error, MEANING, None):
+        return f": {without_cause(meaning.message)} ({meaning.model_report})"
     if _safe_to_quote(error):
         return f": {without_cause(str(error))}"
     if not any(hasattr(error, name) for name in ("status_code", "request_id", "body", "response")):

@@ -6,6 +6,12 @@ A message is safe to show to the caller: it holds no token, key, prompt or upstr
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+MEANING = "agentfn_meaning"
+"""The attribute of a failed model call's exception that holds the `AgentfnError` for the caller.
+
+The exception itself is raised as the framework made it, since an app's middleware may catch it by its type.
+"""
+
 
 class SetupError(Exception):
     """The app or its settings are wrong. It is for the operator, and stops the start where it can."""

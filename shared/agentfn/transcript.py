@@ -49,6 +49,7 @@ def settle(messages: list[Message], still_open: Collection[str] = ()) -> list[Me
     results: dict[int, Content] = {}
     latest: dict[str | None, list[Content]] = {}  # Some models give one id to calls that they make together.
     answered: Counter[str | None] = Counter()
+    hosted: list[int] = []
     for message in messages:
         called = set()
         for content in message.contents:
@@ -57,17 +58,23 @@ def settle(messages: list[Message], still_open: Collection[str] = ()) -> list[Me
                     latest[content.call_id], answered[content.call_id] = [], 0
                     called.add(content.call_id)
                 latest[content.call_id].append(content)
+                hosted += [] if is_call(content) else [id(content)]
             elif content.type == "function_result" and answered[content.call_id] < len(latest.get(content.call_id, ())):
                 results[id(latest[content.call_id][answered[content.call_id]])] = content
                 answered[content.call_id] += 1
+    in_place = {  # A hosted tool's result is part of the reply that called it, and its provider wants it there.
+        id(content) for message in messages if message.role == "assistant" for content in message.contents
+    } & {id(results[call]) for call in hosted if call in results}
     left_open = {id(call) for call_id in still_open for call in latest.get(call_id, ())}
 
-    settled, due = list[Message](), list[Content]()
+    settled, due, joined = list[Message](), list[Content](), None
     for message in messages:
-        others = [content for content in message.contents if content.type != "function_result"]
+        others = [each for each in message.contents if each.type != "function_result" or id(each) in in_place]
         calls = [content for content in others if content.type == "function_call" and id(content) not in left_open]
         if due and calls and len(calls) == len(message.contents):  # Calls in a row were made together.
-            settled[-1] = with_contents(settled[-1], [*settled[-1].contents, *calls])
+            if settled[-1] is not joined:  # Copied once, however many calls follow.
+                settled[-1] = joined = with_contents(settled[-1], [*settled[-1].contents])
+            settled[-1].contents += calls
         else:
             if due:
                 settled.append(Message("tool", due))
@@ -77,7 +84,7 @@ def settle(messages: list[Message], still_open: Collection[str] = ()) -> list[Me
         due += [
             results.get(id(call)) or Content.from_function_result(call.call_id or "", result=NO_RESULT)
             for call in calls
-            if is_call(call) or id(call) in results
+            if is_call(call) or (id(call) in results and id(results[id(call)]) not in in_place)
         ]
     return [*settled, Message("tool", due)] if due else settled
 

@@ -116,6 +116,8 @@ class Pause(Struct, frozen=True, omit_defaults=True):
     arguments: str
     """JSON text: the tool's arguments or, for an `input`, its `data` and `response_schema`."""
     author: str | None = None
+    attached: str | None = None
+    """What the model needs back with this call, if the turn is not stored. `attached_reasoning` reads it."""
 
     @property
     def data(self) -> Any:
@@ -176,6 +178,8 @@ class Turn:
     """The requests that it left for someone else to decide."""
     usage: Usage = field(default_factory=Usage)
     cut_short: Literal["length", "content_filter"] | None = None
+    left_out: int = 0
+    """How many of the oldest turns the model was not sent, because its context had no room for them."""
     error: AgentfnError | None = None
     cause: str | None = None
     """For a failed turn from `Space.turn`: each exception's type and place, and what the provider called its error."""

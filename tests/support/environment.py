@@ -4,6 +4,7 @@ import os
 import uuid
 
 PREFIXES = ("AGENTFN_", "OPENAI_", "AZURE", "AWS_", "IDENTITY_", "MSI_", "WEBSITE_", "OTEL_", "APPLICATIONINSIGHTS_")
+PREFIXES += ("ANTHROPIC_", "GEMINI_", "GOOGLE_")
 PREFIXES += ("DATABASE_URL", "PG")
 
 # Port 9 is "discard": an SDK that a test forgot to point somewhere is refused at once, on this machine.

@@ -92,7 +92,7 @@ def completion(turn: Turn) -> dict[str, Any]:
     if turn.pauses:
         message["tool_calls"] = [_tool_call(pause) for pause in turn.pauses]
     choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(turn)}
-    return {**_heading(turn, "chat.completion"), "choices": [choice], "usage": _usage(turn)}
+    return {**_heading(turn, "chat.completion"), "choices": [choice], "usage": _usage(turn), **_left_out(turn)}
 
 
 async def chunks(batches: AsyncGenerator[list[Event], None], *, usage: bool) -> AsyncGenerator[bytes, None]:
@@ -126,7 +126,8 @@ def _last_chunks(turn: Turn, template: bytes, usage: bool) -> Iterator[bytes]:
     else:
         for index, pause in enumerate(turn.pauses):
             yield template % (_encode({"tool_calls": [{"index": index, **_tool_call(pause)}]}), b"null")
-        yield template % (b"{}", _encode(_finish_reason(turn)))
+        last = {"index": 0, "delta": {}, "finish_reason": _finish_reason(turn)}
+        yield sse({**_heading(turn, "chat.completion.chunk"), "choices": [last], **_left_out(turn)})
         if usage:
             yield sse({**_heading(turn, "chat.completion.chunk"), "choices": [], "usage": _usage(turn)})
     yield DONE
@@ -145,7 +146,12 @@ def _tool_call(pause: Pause) -> dict[str, Any]:
     name, arguments = pause.name, pause.arguments
     if pause.kind == "approval":
         name, arguments = REQUEST_APPROVAL, _encode({"name": name, "arguments": json_or_text(arguments)}).decode()
-    return {"id": pause.id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    attached = {"extra_content": {"agentfn": pause.attached}} if pause.attached else {}
+    return {"id": pause.id, "type": "function", "function": {"name": name, "arguments": arguments}, **attached}
+
+
+def _left_out(turn: Turn) -> dict[str, Any]:
+    return {"agentfn": {"turns_left_out": turn.left_out}} if turn.left_out else {}
 
 
 def _finish_reason(turn: Turn) -> str:

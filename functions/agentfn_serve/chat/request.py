@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from agent_framework import Content, Message
 from msgspec import Meta, Struct
 
-from agentfn import Invalid, json_or_text, limits
+from agentfn import Invalid, attached_reasoning, json_or_text, limits
 from agentfn_serve.openai_wire.contents import function_call, function_result, read_contents, read_role
 from agentfn_serve.openai_wire.fields import one_of, parse, refuse_set, unsupported, word
 from agentfn_serve.openai_wire.options import CommonBody, Format, Tokens, common_options, read_format, read_verbosity
@@ -23,6 +23,7 @@ class _Function(Struct):
 class _Call(Struct):
     id: str
     function: _Function
+    extra_content: Any = None
 
 
 class _Message(Struct):
@@ -100,7 +101,9 @@ def _read(message: _Message, at: str) -> Message:
     if message.tool_calls:
         if role != "assistant":
             raise Invalid(f"Only an assistant's message may have `{at}.tool_calls`.", param=f"{at}.tool_calls")
-        contents += [_read_call(call, f"{at}.tool_calls[{index}]") for index, call in enumerate(message.tool_calls)]
+        for index, call in enumerate(message.tool_calls):
+            extra = call.extra_content if isinstance(call.extra_content, dict) else {}
+            contents += [*attached_reasoning(extra.get("agentfn")), _read_call(call, f"{at}.tool_calls[{index}]")]
     return Message(role, contents, author_name=message.name)
 
 

@@ -8,7 +8,7 @@ import msgspec
 from agent_framework import Message
 from msgspec import Struct
 
-from agentfn import Invalid, Space, TooLarge, digest, limits, locate_item, paused_turn
+from agentfn import Invalid, Space, TooLarge, attached_reasoning, digest, limits, locate_item, paused_turn
 from agentfn_serve.openai_wire.contents import function_call, function_result, read_contents, read_role
 from agentfn_serve.openai_wire.fields import parse, required, unsupported, word
 from agentfn_serve.responses.listing import no_such_item, stored_items
@@ -30,6 +30,7 @@ class _Item(Struct, omit_defaults=True):
     approval_request_id: str | None = None
     approve: bool | None = None
     reason: str | None = None
+    encrypted_content: str | None = None
 
     @property
     def kind(self) -> str:
@@ -107,6 +108,8 @@ def _add(messages: list[Message], item: _Item, at: str) -> None:
         case "mcp_approval_response":
             if paused_turn(pause := required(item.approval_request_id, f"{at}.approval_request_id")):
                 messages.append(function_result(pause, required(item.approve, f"{at}.approve"), at))
+        case "reasoning" if attached := attached_reasoning(item.encrypted_content):
+            messages.append(Message("assistant", attached))
         case "reasoning" | "mcp_list_tools":
             pass  # A summary for people: no model takes it back.
         case kind:

@@ -35,6 +35,8 @@ class ReasoningItem(Item, tag="reasoning"):
     summary: list[dict[str, Any]]
     progress: bool = False
     """A workflow's intermediate output, and not a model's reasoning."""
+    encrypted_content: str | None = None
+    """What the model needs back with the call that follows, in a response that is not stored."""
 
 
 class ServerCall(Item, tag="mcp_call"):
@@ -149,7 +151,13 @@ def add_result(call: ServerCall, result: ToolResult) -> None:
 
 
 def pause_items(turn: Turn) -> list[Item]:
-    return [_pause_item(turn, pause, number) for number, pause in enumerate(turn.pauses)]
+    items: list[Item] = []
+    for number, pause in enumerate(turn.pauses):
+        if pause.attached:
+            id = item_id("rs", turn.id, f"p{number}")
+            items.append(ReasoningItem(id=id, summary=[], encrypted_content=pause.attached))
+        items.append(_pause_item(turn, pause, number))
+    return items
 
 
 def _pause_item(turn: Turn, pause: Pause, number: int) -> Item:

@@ -89,8 +89,8 @@ def _options(body: Body) -> dict[str, Any]:
         options["reasoning"] = {"effort": one_of(body.reasoning.effort, _EFFORTS, "reasoning.effort")}
         if summary := body.reasoning.summary:
             options["reasoning"]["summary"] = one_of(summary, ("auto", "concise", "detailed"), "reasoning.summary")
-    if body.truncation and one_of(body.truncation, ("auto", "disabled"), "truncation") == "auto":
-        options["truncation"] = "auto"
+    if body.truncation:
+        options["truncation"] = one_of(body.truncation, ("auto", "disabled"), "truncation")
     return options
 
 

@@ -32,7 +32,7 @@ _UNSET: dict[str, Any] = {
     "tools": (),
     "tool_choice": "auto",
     "parallel_tool_calls": True,
-    "truncation": "disabled",
+    "truncation": "auto",
     "text": {"format": {"type": "text"}},
     "temperature": 1.0,
     "top_p": 1.0,
@@ -75,6 +75,8 @@ def response(turn: Turn) -> dict[str, Any]:
         "elapsed_ms": round((ended_at - turn.created_at) * 1000),
         "steps": [part.name for part in turn.output if isinstance(part, Step) and not part.done],
     }
+    if turn.left_out:
+        body["agentfn"]["turns_left_out"] = turn.left_out
     if turn.error:
         body["error"] = _error(renamed(turn.error, WIRE_NAMES))
     elif turn.cut_short:

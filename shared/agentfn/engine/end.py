@@ -236,6 +236,7 @@ def _row(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Liste
         extra=request.extra,
         usage=attempt.meter.total(),
         cut_short=outcome.cut_short,
+        cut=outcome.cut,
         asked=tuple(outcome.asked),
         edits=tuple(outcome.edits),
         edits_revision=past.revision,

@@ -8,6 +8,7 @@ import msgspec
 from agentfn.engine.attempt import Attempt, Listener
 from agentfn.engine.prepare import Prepared
 from agentfn.ids import TurnRef
+from agentfn.models.call import ModelCalls
 from agentfn.targets.base import CONTEXT, Outcome, TurnContext
 from agentfn.targets.guard import wrap_framework_calls
 from agentfn.threads.ledger import Ledger
@@ -29,6 +30,7 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
         turn=prepared.turn,
         output=listener.output,
         meter=attempt.meter,
+        models=ModelCalls(attempt.engine.settings.model_seconds, attempt.request.options, attempt.meter.add),
         ledger=attempt.ledger,
         shield=attempt.stop.shield,
         overruled=overruled,

@@ -1,11 +1,12 @@
 """Choosing a model, its clients, and the offline demo model."""
 
+import importlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from agentfn.environ import Environ
 from agentfn.errors import SetupError
-from agentfn.models.service import service_of, uses_demo_model
+from agentfn.models.service import ModelService, service_of, uses_demo_model
 from agentfn.settings import detect_platform
 
 if TYPE_CHECKING:
@@ -21,10 +22,7 @@ def model_client(environ: Mapping[str, str] | None = None) -> "BaseChatClient[An
     """
     variables = Environ.load() if environ is None else Environ(environ)
     if not uses_demo_model(variables):
-        service = service_of(variables)
-        from agentfn.models.openai_clients import chat_client
-
-        return chat_client(service)
+        return _client_for(service_of(variables))
     if detect_platform(variables):
         raise SetupError(
             "No model is set, and the demo model does not run on Azure or Lambda. "
@@ -33,3 +31,14 @@ def model_client(environ: Mapping[str, str] | None = None) -> "BaseChatClient[An
     from agentfn.models.demo import DemoChatClient
 
     return DemoChatClient()
+
+
+def _client_for(service: ModelService) -> "BaseChatClient[Any]":
+    extra = service.kind if service.kind in ("anthropic", "gemini") else None
+    try:
+        module = importlib.import_module(f"agentfn.models.{extra}_client" if extra else "agentfn.models.openai_clients")
+    except ModuleNotFoundError as error:
+        if extra is None:
+            raise
+        raise SetupError(f"The model `{service.model}` needs more packages. Install agentfn[{extra}].") from error
+    return module.chat_client(service)  # type: ignore[no-any-return]

@@ -13,13 +13,29 @@ _OPENAI = tuple(f"OPENAI_{name}" for name in ("API_KEY", "BASE_URL", "MODEL", "C
 _AZURE = tuple(
     f"AZURE_OPENAI_{name}" for name in ("ENDPOINT", "BASE_URL", "API_KEY", "API_VERSION", "MODEL", "CHAT_MODEL")
 )
+# Many machines have these keys for other programs, so a provider is chosen only by its key and its model together.
+_OTHERS: dict[Literal["anthropic", "gemini"], tuple[tuple[str, ...], tuple[str, ...], str, str]] = {
+    "anthropic": (
+        ("ANTHROPIC_API_KEY",),
+        ("ANTHROPIC_CHAT_MODEL", "ANTHROPIC_MODEL"),
+        "ANTHROPIC_BASE_URL",
+        "https://api.anthropic.com",
+    ),
+    "gemini": (
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        ("GOOGLE_MODEL", "GEMINI_MODEL"),
+        "GOOGLE_GEMINI_BASE_URL",
+        "https://generativelanguage.googleapis.com",
+    ),
+}
+"""The names of each one's key and model, of which the first that is set wins, and its address with the default."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelService:
-    """Where a model is, and how to sign in. Azure with no key means the managed identity."""
+    """Where a model is, and how to sign in. Azure or Foundry with no key means the managed identity."""
 
-    kind: Literal["openai", "compatible", "azure"]
+    kind: Literal["openai", "compatible", "azure", "foundry", "anthropic", "gemini"]
     model: str
     base_url: str
     api_key: str | None = field(repr=False)
@@ -32,7 +48,7 @@ class ModelService:
 def uses_demo_model(environ: Mapping[str, str]) -> bool:
     """Whether no variable names a model, so that `model_client()` gives the demo model."""
     variables = environ if isinstance(environ, Environ) else Environ(environ)
-    return not any(name in variables for name in _OPENAI + _AZURE)
+    return not any(name in variables for name in _OPENAI + _AZURE) and not _others(variables)
 
 
 def service_of(environ: Environ) -> ModelService:
@@ -42,7 +58,24 @@ def service_of(environ: Environ) -> ModelService:
             f"Both OpenAI ({', '.join(openai)}) and Azure OpenAI ({', '.join(azure)}) are set. "
             "Remove one set, from the environment and from .env."
         )
-    return _azure(environ, azure[0]) if azure else _openai(environ, openai[0])
+    if openai or azure:
+        return _azure(environ, azure[0]) if azure else _openai(environ, openai[0])
+    (kind, key, model), *more = _others(environ)
+    if more:
+        raise SetupError(f"Both {model} and {more[0][2]} are set. Remove one, from the environment and from .env.")
+    environ.resolved(key)
+    *_, address, default = _OTHERS[kind]
+    base_url = _address(environ, address) if address in environ else default
+    return ModelService(kind, environ[model], base_url, _key(environ, key))
+
+
+def _others(environ: Environ) -> list[tuple[Literal["anthropic", "gemini"], str, str]]:
+    """Each of them that has a key and a model, with the names under which it has them."""
+    found = []
+    for kind, (keys, models, _, _) in _OTHERS.items():
+        key, model = (next((name for name in names if name in environ), None) for names in (keys, models))
+        found += [(kind, key, model)] if key and model else []
+    return found
 
 
 def _openai(environ: Environ, cause: str) -> ModelService:
@@ -68,7 +101,7 @@ def _azure(environ: Environ, cause: str) -> ModelService:
     if "/openai/" in urlsplit(resource).path:
         raise SetupError(f"{name} must be the resource's address, such as https://NAME.openai.azure.com.")
     return ModelService(
-        "azure",
+        "foundry" if "/api/projects/" in urlsplit(resource).path else "azure",
         _one_of(environ, cause, "AZURE_OPENAI_MODEL", "AZURE_OPENAI_CHAT_MODEL"),
         f"{resource}/openai/v1",
         _key(environ, "AZURE_OPENAI_API_KEY"),

@@ -12,6 +12,8 @@ from agent_framework import AgentResponse, AgentSession, Message, RawAgent
 from agentfn.blocking import resolve
 from agentfn.errors import Invalid, TurnFailed
 from agentfn.messages import decode_messages
+from agentfn.models.providers import provider_of
+from agentfn.models.window import PINNED
 from agentfn.request import TurnRequest
 from agentfn.targets import framework
 from agentfn.targets.agent_history import SOURCE, History, added_without_agent, has_own_history, is_replaced, said_in
@@ -20,8 +22,9 @@ from agentfn.targets.agent_source import AgentSource
 from agentfn.targets.answers import Decision
 from agentfn.targets.attachments import apis_of, deliverable
 from agentfn.targets.base import Outcome, Plan, Target, TurnContext, TurnInput
+from agentfn.targets.formats import value_of
 from agentfn.targets.guard import TOOL_GUARD, TRANSCRIPT_GUARD, chat_agents_in, has_guardrails, install
-from agentfn.targets.options import declare, refuse_taken_names, under_agent
+from agentfn.targets.options import declare, for_provider, refuse_taken_names, under_agent
 from agentfn.targets.output import Output
 from agentfn.targets.session import decode_session, encode_session
 from agentfn.targets.so_far import SoFar
@@ -67,7 +70,9 @@ class AgentTarget(Target):
             referrals.add_reminder(options if isinstance(agent, RawAgent) else {})
         keeps_pause = _keeps_pause(turn, agent, session)
         answers = Answers() if keeps_pause else read_answers(turn, agent, apis)
-        prepared = _PreparedAgent(turn, agent, session, options, new, answers, referrals, keeps_pause)
+        prepared = _PreparedAgent(
+            turn, agent, session, options, new, answers, referrals, keeps_pause, self.history_turns
+        )
         return Plan(prepared.execute, answers.verdicts, once=bool(answers.unguarded) and not turn.has_message)
 
     def _options(self, agent: Any, request: TurnRequest) -> dict[str, Any]:
@@ -76,8 +81,7 @@ class AgentTarget(Target):
         if options and not isinstance(agent, RawAgent):
             return _for_other_agent(agent, options, self.name)
         refuse_taken_names(options.get("tools", ()), own.get("tools", ()))
-        if "reasoning" in options and "chat" in apis_of(getattr(agent, "client", None)):
-            options["reasoning_effort"] = options.pop("reasoning").get("effort")
+        options = for_provider(options, provider_of(getattr(agent, "client", None)), own)
         if own.get("store") is None and getattr(getattr(agent, "client", None), "STORES_BY_DEFAULT", False):
             options["store"] = False
         return options
@@ -111,6 +115,7 @@ class _PreparedAgent:
     referrals: "AgentReferrals | None"
     keeps_pause: bool
     """The pauses of the turn before are set aside while this one runs, and still stand after it."""
+    history_turns: int | None
 
     async def execute(self, context: TurnContext) -> Outcome:
         turn, agent, session, answers = self.turn, self.agent, self.session, self.answers
@@ -125,7 +130,7 @@ class _PreparedAgent:
             self.new = [*await self.referrals.news(context), *self.new]
         if not any(content.type != "text" for message in responses for content in message.contents):
             framework.forget_pending_approvals(session)  # It would wait for ever, as when the paused turn was deleted.
-        history, unseen = History(turn, agent), list[Message]()
+        history, unseen = History(turn, agent, self.history_turns), list[Message]()
         own_history = has_own_history(agent, session)
         if own_history or session.service_session_id:
             unseen = added_without_agent(turn)
@@ -134,8 +139,10 @@ class _PreparedAgent:
             await history.load(self.new, paused_calls)
             if paused_calls:
                 history.move_paused_exchange(paused_calls, leave_out=self.keeps_pause)
+        context.models.window = window = history.trimming.window(history.messages, self.new)
         if turn.request.context:  # Never between a call and its result.
-            history.messages.insert(0 if responses else len(history.messages), Message("user", [turn.request.context]))
+            pinned = Message("user", [turn.request.context], message_id=PINNED)
+            history.messages.insert(0 if responses else len(history.messages), pinned)
 
         messages, options = [*responses, *unseen, *self.new], self._run_options(resuming=bool(responses))
         self._keep_input(context.so_far, history)
@@ -152,7 +159,9 @@ class _PreparedAgent:
         else:
             for inner in chat_agents_in(agent):
                 install(inner)
-            response = await _respond(agent, history.messages + messages, session, options, context.output)
+            response = await _respond(
+                agent, [*window.apply(history.messages + messages)], session, options, context.output
+            )
         context.if_interrupted = lambda: None
         context.meter.report(response.usage_details)
         context.output.conclude(_answer(response, last_only=structured))
@@ -225,15 +234,17 @@ class _PreparedAgent:
             if state.get(key) == {}:  # So that a turn with no state of its own stores none.
                 del state[key]
         reason = getattr(response, "finish_reason", None)
+        finished = reason == "stop" and not asked
         return Outcome(
             input=input,
             reply=reply,
             state=encode_session(self.session, self.turn.session_id),
             asked=asked,
             answers=self.answers.decisions,
-            value=_value(response),
+            value=value_of(response, finished and getattr(self.agent, "default_options", {}).get("response_format")),
             cut_short=reason if reason in ("length", "content_filter") else None,
             edits=edits,
+            cut=history.trimming.cut(input),
         )
 
 
@@ -298,10 +309,3 @@ def _answer(response: AgentResponse[Any], *, last_only: bool) -> str:
         and (text := "".join(c.text or "" for c in message.contents if c.type == "text"))
     ]
     return "".join(texts[-1:] if last_only else texts)
-
-
-def _value(response: AgentResponse[Any]) -> Any:
-    # A model that broke the format, or was cut short, still said something: the caller gets that text.
-    with contextlib.suppress(ValueError):
-        return response.value
-    return None

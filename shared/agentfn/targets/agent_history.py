@@ -19,6 +19,7 @@ from agent_framework import (
 from agentfn.targets import framework
 from agentfn.targets.base import TurnInput
 from agentfn.targets.compaction import Compaction
+from agentfn.targets.trimming import Trimming
 from agentfn.threads.history import Past
 from agentfn.threads.records import Edit
 from agentfn.transcript import settle, without_controls
@@ -64,7 +65,7 @@ def added_without_agent(turn: TurnInput) -> list[Message]:
 class History(HistoryProvider):
     """Gives the agent the thread's history, and collects the turn's input and reply after middleware has seen them."""
 
-    def __init__(self, turn: TurnInput, agent: object) -> None:
+    def __init__(self, turn: TurnInput, agent: object, history_turns: int | None) -> None:
         super().__init__(SOURCE)
         self.messages: list[Message] = []
         self.runs: list[tuple[list[Message], list[Message]]] = []
@@ -74,15 +75,17 @@ class History(HistoryProvider):
         self.on_offered: Callable[[], None] = lambda: None
         self._turn = turn
         client = getattr(agent, "client", None)
+        disabled = getattr(agent, "default_options", {}).get("truncation") == "disabled"
         self._strategy = getattr(agent, "compaction_strategy", None) or getattr(client, "compaction_strategy", None)
         self._tokenizer = getattr(agent, "tokenizer", None) or getattr(client, "tokenizer", None)
         providers = getattr(agent, "context_providers", ())
         self._compactors = [each for each in providers if type(each) is CompactionProvider]
         self._compaction: Compaction | None = None
+        self.trimming = Trimming(turn, history_turns, allowed=not (self._strategy or self._compactors or disabled))
 
     async def load(self, new: Sequence[Message], open_calls: Collection[str]) -> None:
         if not (self._strategy or self._compactors):
-            self.messages = settle(self._turn.past.messages(), open_calls)
+            self.messages = settle(self.trimming.history(), open_calls)
             return
         self._compaction = compaction = Compaction(self._turn.past.slots(), self._turn.ref.position)
         if not open_calls:  # Compaction must not take away a call that is being answered.

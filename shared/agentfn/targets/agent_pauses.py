@@ -9,8 +9,9 @@ from agent_framework import AgentResponse, ChatMiddlewareLayer, Content, Message
 from msgspec.structs import replace
 
 from agentfn.errors import TurnFailed
-from agentfn.ids import pause_id
+from agentfn.ids import pause_id, paused_turn
 from agentfn.messages import decode_messages, encode_messages
+from agentfn.models.attached import pack
 from agentfn.targets.answers import (
     Decision,
     approval_verdict,
@@ -49,7 +50,11 @@ def asked_by(turn: TurnInput, agent: Any, response: AgentResponse[Any]) -> list[
         source = encode_messages([Message("assistant", [request])]).decode()
         fitted = fits(request.function_call, _chat_agents(agent)) if request.function_call else None
         asked.setdefault(request.id or request.call_id, Asked(pause=pause, origin=origin, source=source, fits=fitted))
-    return list(asked.values())
+    pauses = list(asked.values())
+    if pauses and turn.request.keep != "all" and not any(paused_turn(each.pause.id) for each in pauses):
+        first = pauses[0].pause  # Nothing is stored, so what the model needs back must travel with the caller.
+        pauses[0] = replace(pauses[0], pause=replace(first, attached=pack(response.messages, first.id)))
+    return pauses
 
 
 def unused_call_id(turn: TurnInput, call_id: str, taken: Collection[str] = ()) -> str:

@@ -1,25 +1,23 @@
-"""An attachment reaches the model or is refused. The framework's OpenAI clients would drop some kinds silently."""
+"""An attachment reaches the model or is refused. The framework's clients would drop some kinds silently."""
 
-import copy
 from collections.abc import Collection, Sequence
-from typing import Literal
 
 from agent_framework import Content, Message
 
 from agentfn.errors import Invalid
 from agentfn.messages import data_bytes
+from agentfn.models.providers import PROVIDERS, provider_of
 from agentfn.transcript import with_contents
 
-Api = Literal["chat", "responses"]
+Api = str
+"""The name of one of `PROVIDERS`."""
 
-_APIS: dict[str, Api] = {"RawOpenAIChatCompletionClient": "chat", "RawOpenAIChatClient": "responses"}
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
-_AUDIO_TYPES = ("audio/wav", "audio/x-wav", "audio/wave", "audio/mp3", "audio/mpeg")
 
 
 def apis_of(client: object) -> set[Api]:
-    """The OpenAI API that a chat client speaks, if any. By name, so that the SDK need not be imported."""
-    return {_APIS[kind.__name__] for kind in type(client).__mro__ if kind.__name__ in _APIS}
+    """The API that a chat client speaks, if it is one that agentfn knows."""
+    return {name} if (name := provider_of(client).name) else set()
 
 
 def is_attachment(content: Content) -> bool:
@@ -47,15 +45,8 @@ def _deliverable(content: Content, role: str, apis: Collection[Api]) -> Content:
     media_type, inline = (content.media_type or "").lower(), (content.uri or "").startswith("data:")
     if inline and media_type.startswith(_TEXT_TYPES):
         return _as_text(content)
-    if role == "user" or (role == "tool" and "chat" not in apis):
-        if media_type.startswith("image/") or (inline and media_type.startswith("application/")):
-            return content
-        if inline and media_type in _AUDIO_TYPES and "responses" not in apis:
-            return content
-        if not inline and "chat" not in apis and not media_type.startswith(("audio/", "video/")):
-            linked = copy.copy(content)
-            linked.additional_properties = {**content.additional_properties, "openai_content_type": "input_file"}
-            return linked
+    if all(PROVIDERS[api].takes(content, role) for api in apis):
+        return content
     form = "inline" if inline else "as a link"
     raise refused(f"The model cannot take `{media_type[:100] or 'a file'}` {form} in a {role} message.")
 

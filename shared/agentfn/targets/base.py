@@ -15,6 +15,7 @@ from agent_framework import Message
 
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
+from agentfn.models.call import ModelCalls
 from agentfn.request import TurnRequest
 from agentfn.targets.options import OptionsPolicy, allowed_options
 from agentfn.targets.output import Output
@@ -22,7 +23,7 @@ from agentfn.targets.so_far import SoFar
 from agentfn.targets.usage import UsageMeter
 from agentfn.threads.history import Past
 from agentfn.threads.ledger import Ledger, Verdict
-from agentfn.threads.records import Answered, Asked, Edit, Progress, ReferralRow
+from agentfn.threads.records import Answered, Asked, Cut, Edit, Progress, ReferralRow
 
 if TYPE_CHECKING:
     from agentfn.threads.referrals import Standing
@@ -68,6 +69,7 @@ class TurnContext:
     turn: TurnInput
     output: Output
     meter: UsageMeter
+    models: ModelCalls
     ledger: Ledger | None
     """`None` for a turn with no thread."""
     shield: Callable[[], AbstractContextManager[None]]
@@ -110,6 +112,7 @@ class Outcome:
     value: Any = None
     cut_short: Literal["length", "content_filter"] | None = None
     edits: Sequence[Edit] = ()
+    cut: Cut | None = None
     restart: bool = False
     """The turn replaces the thread's history instead of adding to it."""
     referrals: Sequence[ReferralRow] = ()

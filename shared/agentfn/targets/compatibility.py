@@ -33,7 +33,9 @@ from agent_framework import (
 from agentfn.errors import SetupError
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
+from agentfn.models.call import ModelCalls
 from agentfn.request import make_request
+from agentfn.settings import Settings
 from agentfn.targets import framework
 from agentfn.targets.agent import AgentTarget
 from agentfn.targets.agent_source import AgentSource
@@ -99,7 +101,8 @@ async def _resumes(target: Target, paused: TurnRow, state: bytes) -> bool:
         answers=answers,
     )
     output, meter = Output(lambda _: None, streaming=False), UsageMeter(Usage())
-    context = TurnContext(turn=turn, output=output, meter=meter, ledger=None, shield=nullcontext)
+    models = ModelCalls(Settings().model_seconds, (), meter.add)
+    context = TurnContext(turn=turn, output=output, meter=meter, models=models, ledger=None, shield=nullcontext)
     wrap_framework_calls()
     async with AsyncExitStack() as cleanup:
         plan = await target.prepare(turn, cleanup)

@@ -4,6 +4,7 @@ Nothing private is touched at import, so that `compatibility.py` can report a na
 """
 
 import functools
+import inspect
 import pkgutil
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -92,6 +93,51 @@ def wrap_tool_calls(wrapper: Callable[[Invoke, FunctionTool, Mapping[str, Any]],
 def runs_on_the_loop(tool: FunctionTool) -> bool:
     """The framework marks a few of its own plain functions as not to be moved to a thread."""
     return bool(getattr(tool, "_invoke_sync_on_event_loop", False))
+
+
+def edit_requests(client: Any, edit: Callable[[dict[str, Any]], None]) -> None:
+    """Let `edit` change the arguments that this OpenAI client is about to give its SDK."""
+    prepare = client._prepare_options
+
+    def edited(request: dict[str, Any]) -> dict[str, Any]:
+        edit(request)
+        return request
+
+    async def prepare_async(*arguments: Any, **keywords: Any) -> dict[str, Any]:
+        return edited(await prepare(*arguments, **keywords))
+
+    def prepare_sync(*arguments: Any, **keywords: Any) -> dict[str, Any]:
+        return edited(prepare(*arguments, **keywords))
+
+    client._prepare_options = prepare_async if inspect.iscoroutinefunction(prepare) else prepare_sync
+
+
+def edit_messages(client: Any, edit: Callable[[Any, Any], None], before: Callable[[Any], Any] | None = None) -> None:
+    """Show `edit` each message and what this client made of it. Gemini's client is given only a message's contents."""
+    names = ("_prepare_message_for_openai", "_prepare_message_for_anthropic", "_convert_message_contents")
+    name = next(name for name in names if hasattr(client, name))
+    prepare = getattr(client, name)
+
+    def edited(message: Any, *arguments: Any, **keywords: Any) -> Any:
+        sent = prepare(before(message) if before else message, *arguments, **keywords)
+        edit(message, sent)
+        return sent
+
+    setattr(client, name, edited)
+
+
+def see_replies(client: Any, see: Callable[[Any], None]) -> None:
+    """Show `see` each unstreamed reply of the SDK before this OpenAI or Anthropic client reads it."""
+    name = next(name for name in ("_parse_response_from_openai", "_process_message") if hasattr(client, name))
+    parse = getattr(client, name)
+
+    def seen(raw: Any, *arguments: Any, **keywords: Any) -> Any:
+        see(raw)
+        response = parse(raw, *arguments, **keywords)
+        response.raw_representation = raw  # The Chat Completions client leaves it out.
+        return response
+
+    setattr(client, name, seen)
 
 
 async def build_checkpoint(workflow: "Workflow") -> "WorkflowCheckpoint":

@@ -204,17 +204,16 @@ def wrap_framework_calls() -> None:
     """Wrap the two methods through which the framework makes every model call and every tool call.
 
     Middleware reaches only the agents that agentfn is given. A tool or an executor can make agents and clients of its
-    own, and their tokens must be counted too. A call that is not part of a turn goes straight through.
+    own, and those must be counted and repaired too. A call that is not part of a turn goes straight through.
     """
     get_response = BaseChatClient.get_response
 
     @functools.wraps(get_response)
-    def metered(*arguments: Any, **keywords: Any) -> Any:
-        call = get_response(*arguments, **keywords)
+    def guarded(client: Any, *arguments: Any, **keywords: Any) -> Any:
         if (running := CONTEXT.get()) is None:
-            return call
-        running.so_far.clients.append(arguments[0])
-        return running.meter.watch(call)
+            return get_response(client, *arguments, **keywords)
+        running.so_far.clients.append(client)
+        return running.meter.watch(get_response(running.models.guard(client), *arguments, **keywords))
 
     async def on_own_thread(invoke: framework.Invoke, tool: FunctionTool, arguments: Mapping[str, Any]) -> Any:
         if (running := CONTEXT.get()) is None:
@@ -229,5 +228,5 @@ def wrap_framework_calls() -> None:
             telemetry.log_failure(f"The tool `{tool.name}` raised an error.", error, running.turn.ref.id)
             raise
 
-    BaseChatClient.get_response = metered  # type: ignore[method-assign]
+    BaseChatClient.get_response = guarded  # type: ignore[method-assign, assignment]
     framework.wrap_tool_calls(on_own_thread)

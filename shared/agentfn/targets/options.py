@@ -9,17 +9,21 @@ from agent_framework import FunctionTool
 
 from agentfn import limits
 from agentfn.errors import Invalid
+from agentfn.models.providers.base import NEUTRAL, Provider
 from agentfn.request import ClientTool, TurnRequest
 
 OptionsPolicy = Collection[str] | Callable[[dict[str, Any]], Mapping[str, Any]] | None
 
 DEFAULT_OPTIONS = frozenset(
     {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "logit_bias"}
-    | {"max_tokens", "stop", "response_format", "verbosity", "instructions"}
+    | {"max_tokens", "stop", "response_format", "verbosity", "reasoning", "instructions"}
     | {"tools", "tool_choice", "allow_multiple_tool_calls"}
 )
-"""Sampling, length and format; instructions after the agent's own; and tools that the caller runs."""
+"""Sampling, length, format and reasoning; instructions after the agent's own; and tools that the caller runs."""
 
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_REASONING = ("reasoning", "reasoning_effort", "thinking", "thinking_config")
+"""How the agents of each provider say how much to reason."""
 _WITH_TOOLS = ("tool_choice", "allow_multiple_tool_calls")
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _TOOL_NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
@@ -33,6 +37,9 @@ def allowed_options(policy: OptionsPolicy, request: TurnRequest) -> dict[str, An
     _check_tool_choice(options, tools)
     if effort := options.pop("reasoning_effort", None):
         options["reasoning"] = {**options.get("reasoning", {}), "effort": effort}
+    if options.get("reasoning", {}).get("effort") not in (None, *_EFFORTS):
+        raise Invalid(f"The reasoning effort must be one of {', '.join(_EFFORTS)}.", param="reasoning")
+    options.pop("truncation", None)  # It is agentfn that leaves out old turns, so no model is sent this.
     if callable(policy):
         return dict(policy(options))
     allowed = DEFAULT_OPTIONS if policy is None else policy
@@ -41,9 +48,8 @@ def allowed_options(policy: OptionsPolicy, request: TurnRequest) -> dict[str, An
         asked.add("instructions")
     for name in sorted(asked):
         if name not in allowed and not (name in _WITH_TOOLS and "tools" in allowed):
-            raise Invalid(
-                f"`{request.target}` does not let callers set `{name}`.", code="option_not_allowed", param=name
-            )
+            advice = f"`{request.target}` does not let callers set `{name}`. Its app can allow that, with `options=`."
+            raise Invalid(advice, code="option_not_allowed", param=name)
     return options
 
 
@@ -100,9 +106,20 @@ def name_taken(name: str) -> Invalid:
 
 
 def under_agent(options: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """The agent's own format wins, and its length is a ceiling."""
+    """The agent's own format and reasoning win, and its length is a ceiling."""
+    if any(own.get(name) is not None for name in _REASONING) or (own.get("output_config") or {}).get("effort"):
+        options.pop("reasoning", None)
     if own.get("response_format") is not None:
         options.pop("response_format", None)
     if own.get("max_tokens") is not None and "max_tokens" in options:
         options["max_tokens"] = min(options["max_tokens"], own["max_tokens"])
     return options
+
+
+def for_provider(options: dict[str, Any], provider: Provider, own: Mapping[str, Any]) -> dict[str, Any]:
+    """An option that the model's API lacks is dropped if it changes nothing, and is otherwise refused."""
+    for name in sorted(options.keys() & provider.lacks):
+        if options.pop(name) != NEUTRAL.get(name) and name != "verbosity":  # That one is only a hint.
+            advice = f"This agent's model has no `{name}`. Leave it out, or have the app drop it with `options=`."
+            raise Invalid(advice, code="option_not_supported", param=name)
+    return provider.caller_options(options, own)

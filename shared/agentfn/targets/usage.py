@@ -14,9 +14,12 @@ Details = Mapping[str, Any]
 
 def usage_of(details: Details | None) -> Usage:
     details = details or {}
+    read = details.get("input_token_count") or 0
+    # Some providers leave reasoning out of the output's count. They bill it, and have it in the total.
+    rest = (details.get("total_token_count") or 0) - read if read else 0
     return Usage(
-        details.get("input_token_count") or 0,
-        details.get("output_token_count") or 0,
+        read,
+        max(details.get("output_token_count") or 0, rest),
         details.get("cache_read_input_token_count") or 0,
         details.get("reasoning_output_token_count") or 0,
     )
@@ -47,6 +50,10 @@ class UsageMeter:
         """What the agent itself says that it used. This counts for a remote or custom agent, whose calls are unseen."""
         self._reported = usage_of(details)
 
+    def add(self, details: Details | None) -> None:
+        """Count a reply that was thrown away, and so is not among those that `watch` sees."""
+        self._metered += usage_of(details)
+
     def watch(self, call: Any) -> Any:
         """Count what a chat client's `get_response` returned, once it ends. Returns what to use in its place."""
         if not isinstance(call, ResponseStream):
@@ -69,8 +76,12 @@ class UsageMeter:
     def _end_stream(self, number: int) -> None:
         if number in self._streams:
             stream, since = self._streams.pop(number)
-            contents = (content for update in stream.updates for content in update.contents)
-            self._count((content.usage_details for content in contents if content.type == "usage"), since)
+            reports: list[Details | None] = []
+            for content in (each for update in stream.updates for each in update.contents if each.type == "usage"):
+                if content.merge_mode == "replace":  # Some servers send the count so far with every token.
+                    reports.clear()
+                reports.append(content.usage_details)
+            self._count(reports, since)
 
     def _count(self, reports: Iterable[Details | None], since: int) -> None:
         # A client that passes a call on to another returns that one's report, which was counted during the call.

@@ -21,6 +21,7 @@ from agentfn import telemetry
 from agentfn.blocking import resolve
 from agentfn.errors import Conflict, SetupError
 from agentfn.messages import as_json
+from agentfn.models.window import PINNED
 from agentfn.request import TurnRequest
 from agentfn.targets import attachments, checkpoints, framework
 from agentfn.targets.agent_pauses import note_decision
@@ -28,6 +29,7 @@ from agentfn.targets.base import Outcome, Plan, Target, TurnContext, TurnInput
 from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_state
 from agentfn.targets.guard import chat_agents_in, has_guardrails, install
 from agentfn.targets.options import declare, refuse_taken_names
+from agentfn.targets.trimming import Trimming
 from agentfn.targets.workflow_events import EventWriter
 from agentfn.targets.workflow_pauses import Replies, asked_in, may_go_on, notes_on_tools_that_ran, read_replies
 from agentfn.targets.workflow_start import start_message, start_schema
@@ -97,7 +99,10 @@ class WorkflowTarget(Target):
             raise Conflict("The workflow changed while this turn ran. Send it again.", code="workflow_changed")
         if not replies.responses:
             start_message(workflow, turn.messages, [], turn.messages)
-        prepared = _PreparedWorkflow(turn, workflow, agents, self.allowed, options, replies, paused, reached, referrals)
+        trimming = Trimming(turn, self.history_turns)
+        prepared = _PreparedWorkflow(
+            turn, workflow, agents, self.allowed, options, replies, paused, reached, trimming, referrals
+        )
         # Its steps may have effects of their own, so a repeated answer gets the first turn, and not a second run.
         return Plan(prepared.execute, replies.verdicts, once=bool(replies.responses and turn.past.asked))
 
@@ -151,6 +156,7 @@ class _PreparedWorkflow:
     """The checkpoint of the turn before, if that paused, or waits for the next message."""
     reached: WorkflowCheckpoint | None
     """The checkpoint after the last step that an earlier attempt at this turn finished."""
+    trimming: Trimming
     referrals: "WorkflowReferrals | None"
 
     async def execute(self, context: TurnContext) -> Outcome:
@@ -169,7 +175,7 @@ class _PreparedWorkflow:
         if not (replies.responses and turn.past.asked):  # A run that has spent an answer must finish.
             context.if_interrupted = lambda: self._outcome(context, replies)
         with self.referrals.gate(context, self.agents) if self.referrals else contextlib.nullcontext():
-            await self._drive(context, await self._run_arguments(replies), writer)
+            await self._drive(context, await self._run_arguments(context, replies), writer)
         context.if_interrupted = lambda: None
         state, asked, made = b"", [], list[ReferralRow]()
         if workflow.status == WorkflowRunState.IDLE_WITH_PENDING_REQUESTS:
@@ -177,7 +183,8 @@ class _PreparedWorkflow:
             asked = asked_in(turn, checkpoint, replies, self.agents)
             if self.referrals:
                 asked, made = await self.referrals.refer(context, asked, checkpoint)
-        return replace(self._outcome(context, replies), state=state, asked=asked, value=writer.value, referrals=made)
+        outcome = replace(self._outcome(context, replies), cut_short=writer.cut_short)
+        return replace(outcome, state=state, asked=asked, value=writer.value, referrals=made)
 
     def _outcome(self, context: TurnContext, replies: Replies) -> Outcome:
         said = [part for part in context.output.parts if isinstance(part, Text) and not part.progress]
@@ -185,10 +192,11 @@ class _PreparedWorkflow:
             input=[*replies.said, *self.turn.messages],
             reply=[Message("assistant", [part.text]) for part in said],
             answers=replies.answers,
+            cut=self.trimming.cut([*replies.said, *self.turn.messages]),
             told=self.referrals.told if self.referrals else (),
         )
 
-    async def _run_arguments(self, replies: Replies) -> dict[str, Any]:
+    async def _run_arguments(self, context: TurnContext, replies: Replies) -> dict[str, Any]:
         """What `Workflow.run` is given: a step to go on from, the answers to its requests, or a message to start."""
         turn, options = self.turn, self.options
         arguments: dict[str, Any] = {"tools": declare(options["tools"])} if options.get("tools") else {}
@@ -198,8 +206,10 @@ class _PreparedWorkflow:
             await checkpoints.restore(self.workflow, self.paused)
             return arguments | {"responses": replies.responses}
         given = (("system", options.get("instructions")), ("user", turn.request.context))
-        preamble = [Message(role, [text]) for role, text in given if text]
-        history = settle([*turn.past.messages(), *replies.said, *turn.messages])
+        preamble = [Message(role, [text], message_id=PINNED) for role, text in given if text]
+        earlier, new = self.trimming.history(), [*replies.said, *turn.messages]
+        context.models.window = window = self.trimming.window(earlier, new)
+        history = [*window.apply(settle([*earlier, *new]))]
         return arguments | {"message": start_message(self.workflow, history, preamble, turn.messages)}
 
     async def _drive(self, context: TurnContext, arguments: dict[str, Any], writer: EventWriter) -> None:

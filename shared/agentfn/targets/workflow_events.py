@@ -1,6 +1,6 @@
 """A workflow's events as a turn's output."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from agent_framework import AgentResponse, AgentResponseUpdate, Message, WorkflowEvent
@@ -15,6 +15,8 @@ class EventWriter:
     def __init__(self, output: Output, value: Any) -> None:
         self.value = value
         """The last typed output."""
+        self.cut_short: Literal["length", "content_filter"] | None = None
+        """Set if an agent's reply that is part of the answer was cut short."""
         self._output = output
         self._speaker: str | None = None
         self._held: list[WorkflowEvent[Any]] = []
@@ -39,7 +41,9 @@ class EventWriter:
             self.add(event)
 
     def _say(self, data: Any, step: str | None, progress: bool) -> None:
-        output = self._output
+        output, reason = self._output, getattr(data, "finish_reason", None)
+        if not progress and reason in ("length", "content_filter"):
+            self.cut_short = reason
         if isinstance(data, AgentResponseUpdate):
             self._speaker = step
             output.add(data.contents, step, progress)

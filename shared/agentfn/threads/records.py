@@ -245,6 +245,14 @@ class Edit(Struct, frozen=True, array_like=True):
     messages: bytes
 
 
+class Cut(Struct, frozen=True, array_like=True):
+    """The thread outgrew the model's context. Its history now begins at this message, after so many `turns`."""
+
+    position: int
+    index: int
+    turns: int
+
+
 class TurnRow(Record, frozen=True, kw_only=True):
     """An ended turn."""
 
@@ -265,6 +273,7 @@ class TurnRow(Record, frozen=True, kw_only=True):
     extra: bytes = b"{}"
     usage: Usage = Usage()
     cut_short: Literal["length", "content_filter"] | None = None
+    cut: Cut | None = None
     asked: tuple[Asked, ...] = ()
     state_at: int = 0
     """The position of the turn, this or an ancestor, that last changed the state."""

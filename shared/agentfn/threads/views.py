@@ -33,6 +33,7 @@ def ended_turn(thread: str, target: str, row: TurnRow) -> Turn:
         approval_ids=[each.id for each in row.referrals],
         usage=row.usage,
         cut_short=row.cut_short,
+        left_out=row.cut.turns if row.cut else 0,
         error=_error(row.failure) if row.failure else None,
         answers=_json(row.answers),
         shared=_json(row.shared),

@@ -11,6 +11,8 @@ from tests.support.azurite import ManagedIdentity
 from tests.support.web import WebServer
 
 OPENAI = {"OPENAI_API_KEY": "hunter2", "OPENAI_MODEL": "m"}
+ANTHROPIC = {"ANTHROPIC_API_KEY": "hunter2", "ANTHROPIC_MODEL": "m"}
+GEMINI = {"GEMINI_API_KEY": "hunter2", "GEMINI_MODEL": "m"}
 AZURE = {"AZURE_OPENAI_ENDPOINT": "http://127.0.0.1:9", "AZURE_OPENAI_MODEL": "m", "AZURE_OPENAI_API_KEY": "hunter2"}
 
 
@@ -96,6 +98,8 @@ def test_clients_share_a_connection_and_work_on_any_event_loop():
         ({**AZURE, "AZURE_OPENAI_MODEL": ""}, "AZURE_OPENAI_MODEL must be"),
         ({**AZURE, "AZURE_OPENAI_ENDPOINT": "http://127.0.0.1:9/openai/deployments/m"}, "resource's address"),
         ({**AZURE, "OPENAI_API_KEY": "hunter2"}, "Both OpenAI"),
+        ({**ANTHROPIC, **GEMINI}, "Both ANTHROPIC_MODEL and GEMINI_MODEL"),
+        ({**GEMINI, "GEMINI_API_KEY": "@Microsoft.KeyVault(SecretName=hunter2)"}, "Key Vault"),
         ({"WEBSITE_SITE_NAME": "app"}, "demo model"),
         ({"AWS_LAMBDA_FUNCTION_NAME": "app"}, "demo model"),
     ],
@@ -114,3 +118,45 @@ def test_the_demo_model_is_used_only_when_nothing_is_set():
 def test_the_demo_model_does_not_load_the_openai_sdk():
     program = "import sys, agentfn; agentfn.model_client({}); print('openai' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+
+
+def test_a_key_alone_selects_neither_anthropic_nor_gemini_and_openai_wins_over_both():
+    assert uses_demo_model({"ANTHROPIC_API_KEY": "k", "GEMINI_API_KEY": "k"})
+    assert uses_demo_model({"ANTHROPIC_MODEL": "m", "GOOGLE_API_KEY": "k"})
+    assert model_client({**ANTHROPIC, **GEMINI, **OPENAI}).service_url() == "https://api.openai.com/v1/"
+
+
+@pytest.mark.parametrize(
+    ("environ", "address"),
+    [
+        (ANTHROPIC, "https://api.anthropic.com"),
+        ({"ANTHROPIC_API_KEY": "k", "ANTHROPIC_CHAT_MODEL": "m"}, "https://api.anthropic.com"),
+        (GEMINI, "https://generativelanguage.googleapis.com"),
+        ({"GOOGLE_API_KEY": "k", "GOOGLE_MODEL": "m"}, "https://generativelanguage.googleapis.com"),
+    ],
+)
+def test_anthropic_and_gemini_are_chosen_by_a_key_and_a_model(environ, address):
+    client = model_client(environ)
+    assert (client.model, client.service_url().rstrip("/")) == ("m", address)
+
+
+@pytest.mark.parametrize(("api", "header"), [("anthropic", "x-api-key"), ("gemini", "x-goog-api-key")])
+def test_anthropic_and_gemini_work_on_any_event_loop(model, api, header):
+    assert [asyncio.run(ask(model_client(model.env_for(api)))) for _ in range(2)] == ["heard: hi"] * 2
+    assert model.requests[-1].headers[header] == "model-key"
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "agentfn.models.anthropic_client", raising=False)
+    monkeypatch.setitem(sys.modules, "agent_framework_anthropic", None)
+    with pytest.raises(SetupError, match=r"agentfn\[anthropic\]"):
+        model_client(ANTHROPIC)
+
+
+async def test_a_foundry_project_is_sent_its_own_scope_and_no_api_version(model, azure, set_env):
+    with ManagedIdentity() as identity:
+        set_env(azure, identity.env, AZURE_OPENAI_API_KEY="", AZURE_OPENAI_ENDPOINT=f"{model.url}/api/projects/P")
+        assert await ask(model_client()) == "heard: hi"
+    assert "ai.azure.com" in str(identity.requests)
+    assert model.requests[0].path == "/api/projects/P/openai/v1/responses"
+    assert model.requests[0].headers["authorization"].startswith("Bearer ey")

@@ -107,7 +107,7 @@ async def test_a_stream_that_breaks_off_fails_the_turn(on_each_api):
         ("context", Invalid, "context_length_exceeded"),
         ("filter", Invalid, "content_filter"),
         ("500", TurnFailed, "turn_failed"),
-        ("401", TurnFailed, "turn_failed"),
+        ("401", TurnFailed, "model_access_denied"),
     ],
 )
 async def test_a_model_error_keeps_its_kind_and_loses_its_text(on_each_api, take, caplog, command, kind, code):

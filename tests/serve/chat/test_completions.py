@@ -72,11 +72,10 @@ def test_options_reach_the_model(client, model):
     assert model.requests[0].body.items() >= (options | {"max_completion_tokens": 9}).items()
 
 
-@pytest.mark.parametrize("option", [{"seed": 7}, {"stop": "x"}, {"frequency_penalty": 0}, {"logit_bias": {"1": 1}}])
-def test_an_option_that_the_models_api_lacks_is_left_out(http, model, option):
+@pytest.mark.parametrize("option", [{"seed": 7}, {"stop": "x"}, {"frequency_penalty": 1}, {"logit_bias": {"1": 1}}])
+def test_an_option_that_the_models_api_lacks_is_refused_by_name(http, model, option):
     answer = http.post("/chat/completions", json={"model": "support-on-responses", "messages": [said("hi")], **option})
-    assert answer.status_code == 200
-    assert option.keys().isdisjoint(model.requests[0].body)
+    assert (answer.status_code, [answer.json()["error"]["param"]], model.requests) == (400, [*option], [])
 
 
 def test_reasoning_and_length_are_reported(chat):

@@ -20,7 +20,7 @@ BAD = [
     ("modalities", {"modalities": ["text", "audio"]}),
     ("functions", {"functions": [WEATHER]}),
     ("web_search_options", {"web_search_options": {}}),
-    ("reasoning_effort", {"reasoning_effort": "high"}),
+    ("reasoning_effort", {"reasoning_effort": "extreme"}),
     ("tools[0].type", {"tools": [{"type": "custom", "custom": {"name": "x"}}]}),
     ("tools[0].function.name", {"tools": [{"type": "function", "function": {}}]}),
     ("response_format.json_schema.schema", {"response_format": {"type": "json_schema", "json_schema": {}}}),

@@ -39,7 +39,7 @@ def test_instructions_last_one_turn_and_a_developer_message_stays(client, model)
     input = [{"role": "developer", "content": "Be kind."}, said("a"), {"role": "assistant", "content": "b"}, said("c")]
     first = client.responses.create(model="support", input=input, instructions="Be brief.")
     client.responses.create(model="support", input="d", previous_response_id=first.id)
-    assert [request.texts("system") for request in model.requests] == [["Be brief.", "Be kind."], ["Be kind."]]
+    assert [request.texts("system") for request in model.requests] == [["Be brief.\n\nBe kind."], ["Be kind."]]
     assert (first.output_text, first.instructions) == ("heard: a | c", "Be brief.")
 
 

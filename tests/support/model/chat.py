@@ -1,9 +1,20 @@
-"""The model's Chat Completions API."""
+"""The model's Chat Completions API. These models have the ways of one kind of server:
+
+deepseek     wants `reasoning_content` back with each call
+mistral      refuses each field that it does not know, and a call's id unless it has nine letters or digits
+qwen         allows one system message, at the start
+gemma        wants the user and the assistant to alternate
+gemini       signs its calls and numbers them alike, refuses `store`, and counts reasoning only in the total
+openrouter   sends signed `reasoning_details`, in pieces
+"""
 
 import json
+import re
 import time
 
-from tests.support.model.script import Refusal, new_id, text_of
+from tests.support.model.script import UPSTREAM_SECRET, Refusal, is_object, new_id, signature_of, text_of
+
+_FAILURE = {"code": 502, "message": f"The provider failed: {UPSTREAM_SECRET}."}
 
 
 def transcript(body):
@@ -15,7 +26,8 @@ def transcript(body):
             yield "call", "{name} {arguments}".format(**call["function"])
 
 
-def check(body):
+def check(request):
+    body = request.body
     if not body.get("messages"):
         raise Refusal("'messages' must not be empty.")
     waiting = set()
@@ -32,14 +44,54 @@ def check(body):
         if waiting:
             break
         calls = message.get("tool_calls") or []
+        if not all(is_object(call["function"]["arguments"]) for call in calls):
+            raise Refusal(f"messages[{index}] has a call whose arguments are not a JSON object.")
+        if any(len(call["id"]) > 40 for call in calls) and request.model == "test-model":
+            param = f"messages[{index}].tool_calls[0].id"
+            raise Refusal(
+                f"Invalid '{param}': string too long.", code="string_above_max_length", param=param, fair=True
+            )
         waiting = {call["id"] for call in calls}
         if len(waiting) < len(calls):
             raise Refusal(f"messages[{index}] repeats a tool call's id.")
     if waiting:
         raise Refusal(f"Tool calls must be followed at once by their results. These were not: {sorted(waiting)}.")
+    _check_dialect(request)
 
 
-def whole(body, answer, tokens):
+def _check_dialect(request):
+    """Nothing tells a client which server it is talking to, so it may break each of these rules once."""
+    body, messages = request.body, request.body["messages"]
+    last_user = max((index for index, each in enumerate(messages) if each["role"] == "user"), default=0)
+    for index, message in enumerate(messages):
+        calls = message.get("tool_calls") or []
+        match request.model:
+            case "deepseek" if calls and not message.get("reasoning_content"):
+                raise Refusal("The `reasoning_content` in the thinking mode must be passed back to the API.", fair=True)
+            case "qwen" if index and message["role"] in ("system", "developer"):
+                raise Refusal("System message must be at the beginning.", 500)
+            case "mistral" if extra := message.keys() - {"role", "content", "name", "tool_calls", "tool_call_id"}:
+                raise Refusal(f"Extra inputs are not permitted: body.messages.{index}.{min(extra)}", 422, fair=True)
+            case "mistral" if any(not re.fullmatch(r"[a-zA-Z0-9]{9}", call["id"]) for call in calls):
+                raise Refusal("Tool call id must be a-z, A-Z, 0-9, with a length of 9.", fair=True)
+            case "gemma" if index and message["role"] == messages[index - 1]["role"] != "tool":
+                raise Refusal("Conversation roles must alternate user/assistant/user/assistant/...", 500, fair=True)
+            case "gemini" if calls and index > last_user:
+                signature = calls[0].get("extra_content", {}).get("google", {}).get("thought_signature")
+                if signature not in (signature_of(calls[0]["function"]["name"]), "skip_thought_signature_validator"):
+                    raise Refusal("Function call is missing a thought_signature in functionCall parts.", fair=True)
+            case "openrouter" if details := message.get("reasoning_details"):
+                if any(each.get("signature") != signature_of(each.get("text", "")) for each in details):
+                    raise Refusal("Invalid signature in thinking block.")
+    if request.model == "gemini" and "store" in body:
+        raise Refusal('Invalid JSON payload received. Unknown name "store": Cannot find field.', fair=True)
+    if request.model == "mistral" and (extra := body.keys() & {"store", "stream_options", "max_completion_tokens"}):
+        raise Refusal(f"Extra inputs are not permitted: body.{min(extra)}", 422, fair=True)
+
+
+def whole(request, answer, tokens):
+    if answer.end == "error":  # OpenRouter has sent its 200 before the provider behind it fails.
+        return {"error": _FAILURE}
     message = {"role": "assistant", "content": "".join(tokens) or None, "refusal": None}
     if answer.refusal:
         message |= {"content": None, "refusal": message["content"]}
@@ -47,22 +99,28 @@ def whole(body, answer, tokens):
         message["annotations"] = [{"type": "url_citation", "url_citation": answer.source}]
     if answer.calls:
         message["content"] = answer.comment
-        message["tool_calls"] = [_call(call, call.arguments) for call in answer.calls]
+        message["tool_calls"] = [_call(request, answer, call, call.arguments) for call in answer.calls]
     if answer.reasoning:
-        message["reasoning_content"] = answer.reasoning
-    choice = {"index": 0, "message": message, "finish_reason": _finish(answer), "logprobs": None}
-    return {**_envelope(body, "chat.completion"), "choices": [choice], "usage": _usage(answer)}
+        message |= _reasoning(request, answer.reasoning, signature_of(answer.reasoning))
+    finish = "abort" if answer.end == "silent" else _finish(answer)
+    choice = {"index": 0, "message": message, "finish_reason": finish, "logprobs": None}
+    return {**_envelope(request, "chat.completion"), "choices": [choice], "usage": _usage(request, answer)}
 
 
-def stream(body, answer, tokens):
-    envelope = _envelope(body, "chat.completion.chunk")
+def stream(request, answer, tokens):
+    envelope = _envelope(request, "chat.completion.chunk")
+    if request.model == "gemini":
+        envelope["usage"] = _usage(request, answer)
 
     def chunk(delta, finish=None):
         return _data({**envelope, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
 
     yield chunk({"role": "assistant", "content": ""})
-    if answer.reasoning:
-        yield chunk({"reasoning_content": answer.reasoning})
+    if answer.reasoning and request.model == "openrouter":
+        yield chunk(_reasoning(request, answer.reasoning[:1], None))
+        yield chunk(_reasoning(request, answer.reasoning[1:], signature_of(answer.reasoning)))
+    elif answer.reasoning:
+        yield chunk(_reasoning(request, answer.reasoning, None))
     for token in tokens:
         yield chunk({"refusal" if answer.refusal else "content": token})
     if answer.source and not answer.calls:
@@ -70,12 +128,18 @@ def stream(body, answer, tokens):
     if answer.comment and answer.calls:
         yield chunk({"content": answer.comment})
     for index, call in enumerate(answer.calls):
-        yield chunk({"tool_calls": [{"index": index, **_call(call, "")}]})
+        if request.model == "gemini":
+            yield chunk({"tool_calls": [{"index": 0, **_call(request, answer, call, call.arguments)}]})
+            continue
+        yield chunk({"tool_calls": [{"index": index, **_call(request, answer, call, "")}]})
         for piece in (call.arguments[:1], call.arguments[1:]):
             yield chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+    if answer.end in ("silent", "error"):
+        yield from [_data({"error": _FAILURE})] if answer.end == "error" else []
+        return
     yield chunk({}, _finish(answer))
-    if (body.get("stream_options") or {}).get("include_usage"):
-        yield _data({**envelope, "choices": [], "usage": _usage(answer)})
+    if (request.body.get("stream_options") or {}).get("include_usage"):
+        yield _data({**envelope, "choices": [], "usage": _usage(request, answer)})
     yield b"data: [DONE]\n\n"
 
 
@@ -83,22 +147,33 @@ def _data(value):
     return f"data: {json.dumps(value)}\n\n".encode()
 
 
-def _envelope(body, kind):
-    return {"id": new_id("chatcmpl"), "object": kind, "created": int(time.time()), "model": body.get("model")}
+def _envelope(request, kind):
+    return {"id": new_id("chatcmpl"), "object": kind, "created": int(time.time()), "model": request.model}
 
 
-def _call(call, arguments):
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+def _reasoning(request, text, signature):
+    if request.model != "openrouter":
+        return {"reasoning_content": text}
+    detail = {"type": "reasoning.text", "index": 0, "text": text, "signature": signature}
+    return {"reasoning": text, "reasoning_details": [detail]}
+
+
+def _call(request, answer, call, arguments):
+    made = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+    if request.model == "gemini" and call is answer.calls[0]:
+        made["extra_content"] = {"google": {"thought_signature": signature_of(call.name)}}
+    return made
 
 
 def _finish(answer):
-    return "tool_calls" if answer.calls else "length" if answer.truncated else "stop"
+    odd = {"failed": "error", "filter": "content_filter", "blocked": "content_filter", "in-call": "length"}
+    return odd.get(answer.end) or ("tool_calls" if answer.calls else "length" if answer.truncated else "stop")
 
 
-def _usage(answer):
+def _usage(request, answer):
     return {
         "prompt_tokens": answer.input_tokens,
-        "completion_tokens": answer.output_tokens,
+        "completion_tokens": answer.output_tokens - (answer.reasoning_tokens if request.model == "gemini" else 0),
         "total_tokens": answer.input_tokens + answer.output_tokens,
         "completion_tokens_details": {"reasoning_tokens": answer.reasoning_tokens},
     }

@@ -1,18 +1,28 @@
 """The model's server, and the gates that hold its answers."""
 
 import asyncio
+import base64
 import json
+import re
 import threading
 import time
 from collections import Counter
 from urllib.parse import urlsplit
 
-from tests.support.model import chat, responses
+from tests.support.model import anthropic, chat, gemini, responses
+from tests.support.model.errors import error_reply
 from tests.support.model.script import Refusal, Request, decide
 from tests.support.process import wait_until
 from tests.support.web import WebServer
 
-APIS = {"completions": ("chat", chat), "responses": ("responses", responses)}
+APIS = {
+    "completions": ("chat", chat),
+    "responses": ("responses", responses),
+    "messages": ("anthropic", anthropic),
+    **dict.fromkeys(("generateContent", "streamGenerateContent"), ("gemini", gemini)),
+}
+_FILES = re.compile(r'"(?:url|image_url|file_url|file_uri|fileUri|file_data|data)": ?"([^"]{1,200})"(?!, ?"title)')
+_CORRUPT = base64.b64encode(b"corrupt")[:8].decode()
 
 
 class Gate:
@@ -53,7 +63,9 @@ class Model(WebServer):
     """`requests` holds all that it was sent, and `refusals` the reason for each invalid transcript."""
 
     def __init__(self, port=0, record=True):
-        self.requests, self.refusals = [], []
+        self.requests, self.refusals, self.expired = [], [], set()
+        self.context = None
+        """How many tokens a prompt may have."""
         self._record, self._gates, self._failures = record, {}, Counter()
         super().__init__(self._answer, port)
         self.base_url = f"{self.url}/v1"
@@ -66,39 +78,59 @@ class Model(WebServer):
         """Let every held answer go, and forget everything."""
         for gate in list(self._gates.values()):
             gate.release()
-        for memory in (self.requests, self.refusals, self._gates, self._failures):
+        for memory in (self.requests, self.refusals, self.expired, self._gates, self._failures):
             memory.clear()
+        self.context = None
+
+    def env_for(self, api, model="test-model"):
+        """The variables with which `model_client()` reaches this server through one wire format."""
+        names = {
+            "chat": ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENAI_MODEL"),
+            "responses": ("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_MODEL"),
+            "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_MODEL"),
+            "gemini": ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY", "GEMINI_MODEL"),
+        }
+        return dict(zip(names[api], (self.base_url if api == "chat" else self.url, "model-key", model), strict=True))
 
     def _answer(self, exchange):
+        path = urlsplit(exchange.path).path
+        name, api = APIS.get(re.split("[/:]", path)[-1], ("chat", None))
         try:
-            api, request = self._read(exchange)
+            if api is None:
+                raise Refusal(f"Nothing is served at {exchange.path}.", 404, fair=True)
+            request = self._read(exchange, name, api)
             answer = decide(request, self._failures)
         except Refusal as refusal:
-            # The SDK prefers the first header, so its own retries take no time.
-            retry = [("retry-after-ms", 1), ("retry-after", 7)] if refusal.status == 429 else [("retry-after-ms", 1)]
-            return exchange.reply_json(refusal.status, refusal.body, retry)
+            self.refusals += [] if refusal.fair else [str(refusal)]
+            return exchange.reply_json(*error_reply(name, refusal))
+        if answer.stall:
+            self.gate("stall").hold(exchange)
+        if answer.end == "html":
+            return exchange.reply(200, b"<html><body>Sign in</body></html>", [("content-type", "text/html")])
         tokens = self._paced(answer, exchange)
-        if request.body.get("stream"):
-            events = api.stream(request.body, answer, tokens)
-            return exchange.reply_stream(200, events, [("content-type", "text/event-stream")])
-        return exchange.reply_json(200, api.whole(request.body, answer, tokens))
+        if request.streamed:
+            return exchange.reply_stream(
+                200, api.stream(request, answer, tokens), [("content-type", "text/event-stream")]
+            )
+        return exchange.reply_json(200, api.whole(request, answer, tokens))
 
-    def _read(self, exchange):
-        endpoint = urlsplit(exchange.path).path.rpartition("/")[2]
-        if endpoint not in APIS:
-            raise Refusal(f"Nothing is served at {exchange.path}.", 404)
-        name, api = APIS[endpoint]
+    def _read(self, exchange, name, api):
         body = json.loads(exchange.body)
         headers = {key.lower(): value for key, value in exchange.headers.items()}
-        request = Request(name, exchange.path, headers, body, list(api.transcript(body)))
+        model = body.get("model") or exchange.path.partition(":")[0].rpartition("/")[2]
+        streamed = bool(body.get("stream")) or "streamGenerateContent" in exchange.path
+        request = Request(name, exchange.path, headers, body, list(api.transcript(body)), model, streamed)
         if self._record:
             self.requests.append(request)
-        try:
-            api.check(body)
-        except Refusal as refusal:
-            self.refusals.append(str(refusal))
-            raise
-        return api, request
+        api.check(request)
+        for file in _FILES.findall(exchange.body.decode()):
+            if file.startswith("http") and ("expired" in file or file in self.expired):
+                raise Refusal("", kind="link", fair=True, url=file)
+            if _CORRUPT in file:
+                raise Refusal("", kind="file", fair=True)
+        if self.context and request.tokens > self.context:
+            raise Refusal("", kind="context", fair=True, limit=self.context, used=request.tokens)
+        return request
 
     def _paced(self, answer, exchange):
         if not answer.tokens:

@@ -1,9 +1,13 @@
-"""The model's Responses API. It keeps no conversations."""
+"""The model's Responses API. It keeps no conversations.
+
+The model `no-reasoning` has none, and so refuses to encrypt it or to be told an effort.
+"""
 
 import json
+import re
 import time
 
-from tests.support.model.script import Refusal, new_id, text_of
+from tests.support.model.script import UPSTREAM_SECRET, Refusal, is_object, new_id, text_of
 
 
 def transcript(body):
@@ -19,7 +23,17 @@ def transcript(body):
                 yield "tool", text_of(item["output"])
 
 
-def check(body):
+def check(request):
+    body = request.body
+    if request.model == "no-reasoning":
+        if "reasoning.encrypted_content" in body.get("include", ()):
+            raise Refusal("Encrypted content is not supported with this model.", param="include", fair=True)
+        if "reasoning" in body:
+            said = "Unsupported parameter: 'reasoning.effort' is not supported with this model."
+            raise Refusal(said, code="unsupported_parameter", param="reasoning.effort", fair=True)
+    if request.model == "reasoner" and "temperature" in body:
+        said = "Unsupported parameter: 'temperature' is not supported with this model."
+        raise Refusal(said, param="temperature", fair=True)
     if body.get("previous_response_id") or body.get("conversation"):
         raise Refusal("No such response or conversation is stored.", code="previous_response_not_found")
     if not (items := _items(body)):
@@ -31,6 +45,10 @@ def check(body):
     for index, item in enumerate(items):
         match item.get("type"):
             case "function_call":
+                if len(item.get("id", "")) > 64 or not re.fullmatch(r"[\w-]*", item.get("id", "")):
+                    raise Refusal(f"Invalid 'input[{index}].id'.")
+                if not is_object(item["arguments"]) or not re.fullmatch(r"[\w-]+", item["name"]):
+                    raise Refusal(f"input[{index}] has arguments or a name that are not valid.")
                 waiting.add(item["call_id"])
             case "function_call_output" if item["call_id"] in waiting:
                 waiting.remove(item["call_id"])
@@ -38,20 +56,32 @@ def check(body):
                 raise Refusal(f"input[{index}] is the output of no open call.")
             case "reasoning" if body.get("store") is False and item.get("id") and not item.get("encrypted_content"):
                 raise Refusal(f"input[{index}] names a reasoning item that was not stored.", 404)
+            case "reasoning" if not item.get("encrypted_content", "sealed").startswith("sealed"):
+                raise Refusal(
+                    "The encrypted content could not be verified.", code="invalid_encrypted_content", fair=True
+                )
+            case "reasoning" if index + 1 == len(items) or items[index + 1].get("role", "assistant") != "assistant":
+                raise Refusal(f"input[{index}] of type 'reasoning' was provided without its required following item.")
+            case "message" if item["role"] == "assistant" and "'type': 'input_image'" in str(item["content"]):
+                raise Refusal(f"input[{index}] is the assistant's, and can hold only output_text and refusal.")
             case "mcp_approval_request" | "mcp_approval_response":
                 raise Refusal(f"input[{index}] is an approval for a tool that this service does not host.")
     if waiting:
         raise Refusal(f"These function calls have no output: {sorted(waiting)}.")
 
 
-def whole(body, answer, tokens):
-    *_, (_, last) = _events(body, answer, tokens)
-    return last["response"]
+def whole(request, answer, tokens):
+    *_, (_, last) = _events(request.body, answer, tokens)
+    return last["response"] | ({"status": "incomplete"} if answer.end == "silent" else {})
 
 
-def stream(body, answer, tokens):
-    for number, (kind, fields) in enumerate(_events(body, answer, tokens)):
+def stream(request, answer, tokens):
+    for number, (kind, fields) in enumerate(_events(request.body, answer, tokens)):
         event = {"type": f"response.{kind}", "sequence_number": number, **fields}
+        if kind == "completed" and answer.end == "silent":
+            return
+        if kind == "failed" and answer.end == "error":
+            event = {"type": "error", "sequence_number": number, "param": None, **fields["response"]["error"]}
         yield f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
 
 
@@ -74,11 +104,12 @@ def _events(body, answer, tokens):
     }
     yield "created", {"response": response}
     yield "in_progress", {"response": response}
-    writers = [_reasoning(answer.reasoning)] if answer.reasoning else []
+    sealed = "reasoning.encrypted_content" in body.get("include", ())
+    writers = [_reasoning(answer.reasoning, sealed)] if answer.reasoning else []
     if answer.comment:
         writers.append(_message([answer.comment], "commentary"))
     last = _refusal(tokens) if answer.refusal else _message(tokens, answer.comment and "final_answer", answer.source)
-    writers += [_call(call) for call in answer.calls] or [last]
+    writers += [_call(call) for call in answer.calls] or ([last] if answer.tokens else [])
     output = []
     for index, writer in enumerate(writers):
         for kind, fields in writer:
@@ -86,11 +117,16 @@ def _events(body, answer, tokens):
         output.append(fields["item"])
     status = "incomplete" if answer.truncated else "completed"
     details = {"reason": "max_output_tokens"} if answer.truncated else None
+    if answer.end in ("filter", "blocked"):
+        status, details = "incomplete", {"reason": "content_filter"}
     ending = {"status": status, "incomplete_details": details, "output": output, "usage": _usage(answer)}
+    if answer.end in ("failed", "error"):
+        status = ending["status"] = "failed"
+        ending["error"] = {"code": "server_error", "message": f"The model failed: {UPSTREAM_SECRET}."}
     yield status, {"response": {**response, **ending}}
 
 
-def _reasoning(text):
+def _reasoning(text, sealed):
     item = {"id": new_id("rs"), "type": "reasoning", "summary": []}
     where, part = {"item_id": item["id"], "summary_index": 0}, {"type": "summary_text", "text": text}
     yield "output_item.added", {"item": item}
@@ -98,7 +134,10 @@ def _reasoning(text):
     yield "reasoning_summary_text.delta", {**where, "delta": text}
     yield "reasoning_summary_text.done", {**where, "text": text}
     yield "reasoning_summary_part.done", {**where, "part": part}
-    yield "output_item.done", {"item": {**item, "summary": [part], "encrypted_content": new_id("sealed")}}
+    yield (
+        "output_item.done",
+        {"item": {**item, "summary": [part], "encrypted_content": new_id("sealed") if sealed else None}},
+    )
 
 
 def _call(call):

@@ -1,0 +1,238 @@
+"""One call of a model within a turn: repair what is sent, read what comes back, and try again where that can help."""
+
+import asyncio
+import copy
+import random
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from agent_framework import ChatResponse, ChatResponseUpdate, Message, ResponseInvalidatedException, ResponseStream
+
+from agentfn import telemetry
+from agentfn.blocking import resolve
+from agentfn.errors import MEANING, AgentfnError, SetupError, TimedOut, TurnFailed
+from agentfn.models.providers import OTHER, provider_of
+from agentfn.models.reading import CUT_SHORT, Reading
+from agentfn.models.recovery import callers_fault, concede, quirk_for
+from agentfn.models.repair import Concessions, repair
+from agentfn.models.reports import BadReply, Problem, causes, problem_of, unfinished, unreadable
+from agentfn.models.silence import Silence
+from agentfn.models.window import Window
+
+_RETRIES = 2
+_FIRST_WAIT = 0.5
+_LONGEST_WAIT = 5
+"""A caller can wait longer than this for itself, and knows that it is waiting."""
+
+_QUIRKS: dict[tuple[str, str | None], frozenset[str]] = {}
+"""What each service and model has been found to want, for as long as the process lives."""
+_IMPATIENT: WeakKeyDictionary[Any, tuple[object, Any]] = WeakKeyDictionary()
+
+
+@dataclass(slots=True)
+class ModelCalls:
+    """What the model calls of one turn share."""
+
+    seconds: float
+    """How long a model may stay silent."""
+    asked: Collection[str]
+    """The options that the caller set."""
+    count: Callable[[Mapping[str, Any] | None], None]
+    """Is given the usage of each reply that is thrown away."""
+    window: Window = field(default_factory=Window)
+    gives: dict[tuple[str, str | None], Concessions] = field(default_factory=dict)
+
+    def guard(self, client: Any) -> Any:
+        """A copy of the client, whose calls go through a `_Call`. That is below the framework's compaction."""
+
+        def call(*, messages: Sequence[Message], options: Mapping[str, Any], stream: bool = False, **more: Any) -> Any:
+            one = _Call(self, client, messages, options, more)
+            return ResponseStream(one.stream(), finalizer=one.response) if stream else one.whole()
+
+        guarded = copy.copy(client)
+        guarded._inner_get_response = call
+        return guarded
+
+
+class _Call:
+    def __init__(
+        self, turn: ModelCalls, client: Any, messages: Sequence[Message], options: Mapping[str, Any], more: Any
+    ) -> None:
+        self._turn, self._client, self._messages, self._options, self._more = turn, client, messages, options, more
+        self._provider = provider = provider_of(client)
+        model = options.get("model") or getattr(client, "model", None)
+        self._model = model if isinstance(model, str) else type(client).__name__
+        self._key = ("" if provider is OTHER else client.service_url(), self._model)
+        self._gives = turn.gives.get(self._key) or Concessions(_QUIRKS.get(self._key, frozenset()))
+        self._first_gives = self._gives
+        self._sdk = getattr(client, provider.sdk) if provider.sdk else None
+        self._retries = 0
+        self._response: ChatResponse[Any] | None = None
+
+    async def whole(self) -> ChatResponse[Any]:
+        while True:
+            silence, response = Silence(self._turn.seconds), None
+            try:
+                with silence:
+                    response = await self._send(stream=False)
+                if isinstance(response, ChatResponse):
+                    Reading(self._provider, self._options).whole(response)
+            except Exception as error:
+                self._turn.count(response.usage_details if response else None)
+                await self._recover(error, silence)
+            else:
+                self._remember()
+                return response  # type: ignore[no-any-return]
+            finally:
+                silence.close()
+
+    async def stream(self) -> AsyncIterator[ChatResponseUpdate]:
+        while self._response is None:
+            silence, reading = Silence(self._turn.seconds), Reading(self._provider, self._options)
+            # Until something is said the call can be made again, so the updates before that are held back.
+            held: list[ChatResponseUpdate] = []
+            begun, updates = False, None
+            try:
+                with silence:
+                    updates = self._send(stream=True)
+                    updates = updates if isinstance(updates, ResponseStream) else await resolve(updates)
+                while update := await _next(updates, silence, reading):
+                    held.append(update)
+                    reading.piece(update)
+                    if begun := begun or any(map(_says_something, update.contents)):
+                        while held:
+                            yield held.pop(0)
+                last = reading.last_piece()
+                held += [last] if last else []
+                response = await _joined(updates, last, reading, self._options)
+                reading.judge(response)
+                while held:
+                    yield held.pop(0)
+                self._response = response
+            except Exception as error:
+                await self._recover(error, silence, begun=begun)
+            finally:
+                silence.close()
+                self._turn.count(ChatResponse.from_updates(held).usage_details if held else None)
+                if isinstance(updates, ResponseStream):
+                    await updates.close()
+        self._remember()
+
+    def response(self, updates: Sequence[ChatResponseUpdate]) -> ChatResponse[Any]:
+        return self._response or ChatResponse.from_updates(updates)
+
+    def _send(self, *, stream: bool) -> Any:
+        provider, client, gives = self._provider, self._client, self._gives
+        messages, options = self._turn.window.apply(self._messages), self._options
+        # A call that polls for a background response changes its options in place, and sends no messages.
+        if provider is not OTHER and not options.get("continuation_token"):
+            options = {name: value for name, value in options.items() if name not in provider.lacks}
+            if gives.quirks:
+                options = {name: each for name, each in options.items() if not _is_refused(name, each, gives)}
+            messages = provider.request(repair(messages, options, provider, gives), options, gives.quirks)
+            client = copy.copy(client)
+            provider.hook(client, gives.quirks)
+            if provider.sdk:
+                setattr(client, provider.sdk, _impatient(self._sdk))
+        return client._inner_get_response(messages=messages, options=options, stream=stream, **self._more)
+
+    async def _recover(self, error: Exception, silence: Silence, *, begun: bool = False) -> None:
+        """Return if the call is to be made again, and raise if it is not."""
+        silence.close()
+        if silence.expired:
+            advice = "If it needs longer to reason, raise AGENTFN_MODEL_SECONDS."
+            said = f"The model `{self._model}` sent nothing for {self._turn.seconds:g} seconds. {advice}"
+            error, begun = BadReply(TimedOut(said, code="model_timeout")), True
+        if any(hasattr(each, MEANING) or isinstance(each, AgentfnError | SetupError) for each in causes(error)):
+            raise error  # This client passed the call on to another, which has tried all that there is.
+        problem = problem_of(error, self._model)
+        if begun or not await self._try_again(error, problem):
+            if meaning := self._meaning(error, problem, begun):
+                meaning.model_report = problem.report
+                setattr(error, MEANING, meaning)
+            raise error
+
+    async def _try_again(self, error: Exception, problem: Problem) -> bool:
+        window = self._turn.window
+        if problem.too_long:
+            return self._options.get("truncation") != "disabled" and window.shrink(
+                self._messages, problem.share_that_fits
+            )
+        if self._provider is OTHER:
+            return False
+        messages = window.apply(self._messages)
+        if gives := concede(problem, self._provider, messages, self._options, self._gives):
+            self._gives = gives
+            return True
+        worth_it = error.retry if isinstance(error, BadReply) and error.body is None else problem.transient
+        wait = problem.wait if problem.wait is not None else _FIRST_WAIT * 2**self._retries * random.uniform(0.75, 1)
+        if not worth_it or wait > _LONGEST_WAIT or self._retries >= getattr(self._sdk, "max_retries", _RETRIES):
+            return False
+        self._retries += 1
+        await asyncio.sleep(wait)
+        return True
+
+    def _meaning(self, error: Exception, problem: Problem, begun: bool) -> AgentfnError | None:
+        if known := (None if begun else callers_fault(problem, self._messages, self._turn.asked)) or problem.meaning:
+            return known
+        if bad := next((each for each in causes(error) if isinstance(each, BadReply)), None):
+            return bad.error
+        if self._provider is OTHER and not problem.status:
+            return None
+        if begun:
+            return unfinished("broke off before its end").error
+        if "JSONDecodeError" in problem.kinds or "UnknownApiResponse" in problem.kinds:
+            return unreadable().error
+        return TurnFailed("The call to the model failed. The server's log says why.")
+
+    def _remember(self) -> None:
+        if (gives := self._gives) is not self._first_gives:
+            self._turn.gives[self._key] = gives
+            if learned := gives.quirks - self._first_gives.quirks:
+                _QUIRKS[self._key] = _QUIRKS.get(self._key, frozenset()) | learned
+                telemetry.log.warning("The model %s is now sent %s.", self._model, ", and ".join(sorted(learned)))
+            elif not gives.files:
+                telemetry.log.warning("The model %s refused a thread's history, and took a plainer one.", self._model)
+
+
+async def _next(updates: Any, silence: Silence, reading: Reading) -> ChatResponseUpdate | None:
+    try:
+        with silence:
+            return await anext(updates)  # type: ignore[no-any-return]
+    except StopAsyncIteration:
+        return None
+    except ResponseInvalidatedException:  # How the Anthropic client ends a reply that was cut short in a call.
+        if reading.ending in CUT_SHORT:
+            return None
+        raise
+
+
+async def _joined(
+    updates: Any, last: ChatResponseUpdate | None, reading: Reading, options: Mapping[str, Any]
+) -> ChatResponse[Any]:
+    """The client has already joined its pieces. That stands, unless reading them has changed one since."""
+    if reading.changed_at_the_end() or last or reading.ending in CUT_SHORT:
+        return ChatResponse.from_updates(
+            [*updates.updates, *filter(None, [last])], output_format_type=options.get("response_format")
+        )
+    return await updates.get_final_response()  # type: ignore[no-any-return]
+
+
+def _says_something(content: Any) -> bool:
+    return bool(content.text) if content.type in ("text", "text_reasoning") else content.type != "usage"
+
+
+def _is_refused(option: str, value: object, gives: Concessions) -> bool:
+    return option != "tools" and quirk_for(option, value) in gives.quirks
+
+
+def _impatient(sdk: Any) -> Any:
+    """The SDK's client without its retries, which wait a minute if asked to, and without its default timeout."""
+    key = getattr(sdk, "api_key", None)
+    if (known := _IMPATIENT.get(sdk)) is None or known[0] != key:
+        by_default = getattr(sdk.timeout, "read", None) == 600
+        timeout = type(sdk.timeout)(None, connect=sdk.timeout.connect) if by_default else sdk.timeout
+        known = _IMPATIENT[sdk] = key, sdk.with_options(max_retries=0, timeout=timeout)
+    return known[1]

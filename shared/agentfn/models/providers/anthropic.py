@@ -1,0 +1,142 @@
+"""Anthropic's Messages API."""
+
+import base64
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from agent_framework import Annotation, ChatResponseUpdate, Content, Message
+
+from agentfn.errors import Invalid
+from agentfn.messages import data_bytes
+from agentfn.models.providers.base import NEUTRAL, Options, Provider, Reader, is_inline, is_reasoning, media_type
+from agentfn.models.reports import unreadable
+from agentfn.targets import framework
+from agentfn.transcript import with_contents
+
+_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_PDF = "application/pdf"
+_EFFORTS = {"none": "low", "minimal": "low"}
+
+
+class _Reader(Reader):
+    """A block's sources come before its text. Each is held until the block ends, so that it can cover that text."""
+
+    def __init__(self) -> None:
+        self._sources: list[Annotation] = []
+
+    def piece(self, update: ChatResponseUpdate) -> None:
+        event: Any = update.raw_representation
+        if event.type != "content_block_delta":
+            if self._sources:
+                update.contents.insert(0, Content.from_text("", annotations=self._sources, merge_mode="append"))
+                self._sources = []
+        elif event.delta.type == "citations_delta":
+            self._sources += update.contents.pop().annotations or ()
+
+
+class Anthropic(Provider):
+    name = "anthropic"
+    client_class = "RawAnthropicClient"
+    reader = _Reader
+    sdk = "anthropic_client"
+    lacks = (
+        *("seed", "frequency_penalty", "presence_penalty", "logit_bias"),
+        *("verbosity", "store", "max_tool_calls", "truncation"),
+    )
+    endings = {  # noqa: RUF012
+        **{each: each for each in ("stop", "tool_calls", "length", "content_filter")},
+        "model_context_window_exceeded": "length",
+    }
+    call_id = re.compile(r"[\w-]+", re.ASCII)
+    one_system_message = True
+    user_first_and_last = True
+
+    def takes(self, file: Content, role: str) -> Content | None:
+        kind = media_type(file)
+        fits = kind in (*_IMAGES, _PDF) or (not is_inline(file) and kind.startswith("image"))
+        return file if fits and role in ("user", "tool") else None
+
+    def own_reasoning(self, reasoning: list[Content]) -> list[Content]:
+        """A block that was cut off before its signature is refused."""
+        return [each for each in reasoning if each.protected_data and "anthropic" in each.additional_properties]
+
+    def caller_options(self, options: Options, own: Mapping[str, Any]) -> Options:
+        if options.get("response_format") == {"type": "json_object"}:
+            advice = "This model takes a `response_format` only with a schema."
+            raise Invalid(advice, code="option_not_supported", param="response_format")
+        # The SDK has no argument for these. Older models take them, and newer ones refuse them by name.
+        sampling = {name: options.pop(name) for name in ("temperature", "top_p") if name in options}
+        if sampling := {name: value for name, value in sampling.items() if value != NEUTRAL[name]}:
+            options["extra_body"] = {**(own.get("extra_body") or {}), **sampling}
+        return options
+
+    def request(self, messages: list[Message], options: Options, quirks: Collection[str]) -> list[Message]:
+        if effort := (options.pop("reasoning", None) or {}).get("effort"):
+            options["output_config"] = {"effort": _EFFORTS.get(effort, effort), **(options.get("output_config") or {})}
+        messages = list(map(_thinking_first, messages))
+        if (options.get("thinking") or {}).get("type") == "enabled":
+            # With a fixed budget, a turn must begin with its thinking. One that lacks it can only end without.
+            start = _turn_start(messages)
+            first = next((each for each in messages[start:] if each.role == "assistant"), None)
+            if first and not is_reasoning(first.contents[0]):
+                del options["thinking"]
+                messages[start:] = [
+                    with_contents(each, [content for content in each.contents if not is_reasoning(content)])
+                    for each in messages[start:]
+                ]
+        return messages
+
+    def hook(self, client: Any, quirks: Collection[str]) -> None:
+        framework.edit_messages(client, _add_documents)
+        framework.see_replies(client, _drop_cut_calls)
+
+
+def _turn_start(messages: list[Message]) -> int:
+    """Text that follows a tool's result joins its message, and so begins no turn."""
+    start, answering = 0, False
+    for index, message in enumerate(messages):
+        if message.role != "user":
+            answering = message.role == "tool"
+        elif not answering:
+            start = index
+    return start
+
+
+def _thinking_first(message: Message) -> Message:
+    """A caller that keeps the transcript sends the thinking back beside its call, and so after the text."""
+    if len(message.contents) == 1 or is_reasoning(message.contents[0]):
+        return message
+    return with_contents(message, sorted(message.contents, key=lambda content: not is_reasoning(content)))
+
+
+def _add_documents(message: Message, sent: dict[str, Any]) -> None:
+    """The framework passes over a PDF in silence."""
+    if message.role == "user":
+        sent["content"][:0] = _documents(message.contents)
+    elif message.role == "tool":
+        for result, block in zip(message.contents, sent["content"], strict=False):
+            if documents := _documents(result.items or []):
+                block["content"] = [*(block["content"] if isinstance(block["content"], list) else ()), *documents]
+
+
+def _documents(contents: Collection[Content]) -> list[dict[str, Any]]:
+    return [
+        {"type": "document", "source": _source(each), **({"title": each.name} if each.name else {})}
+        for each in contents
+        if each.uri and media_type(each) == _PDF
+    ]
+
+
+def _source(file: Content) -> dict[str, Any]:
+    if not is_inline(file):
+        return {"type": "url", "url": file.uri}
+    return {"type": "base64", "media_type": _PDF, "data": base64.b64encode(data_bytes(file.uri or "")).decode()}
+
+
+def _drop_cut_calls(raw: Any) -> None:
+    """The framework raises if a reply was cut short in a call, which loses the rest of it and its usage."""
+    if not isinstance(getattr(raw, "content", None), list):
+        raise unreadable()
+    if raw.stop_reason in ("max_tokens", "refusal", "model_context_window_exceeded"):
+        raw.content = [block for block in raw.content if block.type != "tool_use"]

@@ -1,0 +1,223 @@
+"""Chat Completions, as OpenAI and the many servers that copy it speak it."""
+
+import json
+import secrets
+from collections.abc import Collection
+from typing import Any
+
+from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message, TextSpanRegion
+
+from agentfn.messages import json_or_text
+from agentfn.models.providers.base import (
+    ALTERNATING,
+    SHORT_IDS,
+    UNSIGNED,
+    Options,
+    Provider,
+    Reader,
+    is_inline,
+    is_reasoning,
+    media_type,
+    without,
+)
+from agentfn.models.providers.responses import require_reply
+from agentfn.models.reports import unfinished
+from agentfn.targets import framework
+from agentfn.transcript import with_contents
+
+EXTRA = "extra_content"
+"""Where Gemini's compatible endpoint puts a call's signature."""
+_FIELDS = ("reasoning_content", "reasoning")
+_FIELD = "field"
+"""The property of a reasoning content that says under which of those it came."""
+_AUDIO = ("audio/wav", "audio/x-wav", "audio/wave", "audio/mp3", "audio/mpeg")
+_ALWAYS_REASONING, _SIGNATURES, _OLD_MAX = "reasoning in every message", "signed calls", "max_tokens by its old name"
+
+
+class _Reader(Reader):
+    """Reads the fields that OpenAI does not have, and tells apart calls that a server numbers alike or not at all."""
+
+    def __init__(self) -> None:
+        self._details: list[dict[str, Any]] = []
+        self._first_details: Content | None = None
+        self._calls: dict[str | None, Content] = {}
+
+    def whole(self, response: ChatResponse[Any]) -> None:
+        raw: Any = response.raw_representation
+        for message, choice in zip(response.messages, raw.choices, strict=True):
+            self._read(choice, choice.message, message.contents)
+        response.finish_reason = response.finish_reason or "stop"  # A whole body arrived, and nothing says otherwise.
+
+    def piece(self, update: ChatResponseUpdate) -> None:
+        chunk: Any = update.raw_representation
+        for choice in chunk.choices:
+            if (delta := choice.delta) and (delta.model_extra or delta.tool_calls or choice.finish_reason):
+                self._read(choice, delta, update.contents, streamed=True)
+
+    def end(self) -> bool:
+        if self._first_details:
+            self._first_details.protected_data = json.dumps(self._details)
+        return self._first_details is not None
+
+    def _read(self, choice: Any, said: Any, contents: list[Content], *, streamed: bool = False) -> None:
+        if error := (choice.model_extra or {}).get("error"):
+            raise unfinished("was marked as failed by its provider", error)
+        extra, calls = said.model_extra or {}, [each for each in contents if each.type == "function_call"]
+        for content, call in zip(calls, said.tool_calls or (), strict=False):
+            if signature := (call.model_extra or {}).get(EXTRA):
+                content.additional_properties[EXTRA] = signature
+            self._identify(content, streamed)
+        if streamed and extra.get("reasoning_details"):
+            self._gather(extra["reasoning_details"], contents)
+        field = next((name for name in _FIELDS if extra.get(name) and isinstance(extra[name], str)), None)
+        if field and not any(each.text for each in contents if is_reasoning(each)):
+            contents.insert(0, Content.from_text_reasoning(text=extra[field], additional_properties={_FIELD: field}))
+        contents += _files(extra.get("images"))
+        if sources := _sources(extra.get("annotations") or getattr(said, "annotations", None)):
+            if streamed or not any(each.type == "text" for each in contents):
+                contents.append(Content.from_text("", merge_mode="append" if streamed else None))
+            next(each for each in reversed(contents) if each.type == "text").annotations = sources
+
+    def _identify(self, piece: Content, streamed: bool) -> None:
+        """The framework joins the pieces that have one index. A piece with a name and a new id begins another call."""
+        index, begun = piece.id, self._calls.get(piece.id) if streamed else None
+        if begun is None or (piece.name and begun.name and piece.call_id != begun.call_id):
+            piece.id = f"call_{secrets.token_hex(12)}" if streamed else piece.id
+            piece.call_id = piece.call_id or f"call_{secrets.token_hex(12)}"
+            self._calls[index] = piece
+        else:
+            piece.id, piece.call_id = begun.id, begun.call_id
+
+    def _gather(self, details: list[dict[str, Any]], contents: list[Content]) -> None:
+        """OpenRouter wants all the details back. The framework would keep only their last piece."""
+        for detail in details:
+            last, key = self._details[-1] if self._details else {}, "summary" if "summary" in detail else "text"
+            if "data" not in detail and all(last.get(name) == detail.get(name) for name in ("type", "index")):
+                text = (last.get(key) or "") + (detail.get(key) or "")
+                last.update({name: value for name, value in detail.items() if value}, **{key: text})
+            else:
+                self._details.append(dict(detail))
+        for content in filter(is_reasoning, contents):
+            content.protected_data, self._first_details = None, self._first_details or content
+
+
+def _files(images: Any) -> list[Content]:
+    urls = (each.get("image_url", {}).get("url") for each in images or () if isinstance(each, dict))
+    return [Content.from_uri(url) for url in urls if url]
+
+
+def _sources(annotations: Any) -> list[Annotation]:
+    plain = (each if isinstance(each, dict) else each.model_dump() for each in annotations or ())
+    return [
+        Annotation(
+            type="citation",
+            url=source["url"],
+            title=source.get("title") or "",
+            annotated_regions=[
+                TextSpanRegion(
+                    type="text_span", start_index=source.get("start_index") or 0, end_index=source.get("end_index") or 0
+                )
+            ],
+        )
+        for each in plain
+        if (source := each.get("url_citation")) and source.get("url")
+    ]
+
+
+class ChatCompletions(Provider):
+    name = "chat"
+    client_class = "RawOpenAIChatCompletionClient"
+    reader = _Reader
+    sdk = "client"
+    lacks = ("max_tool_calls", "truncation")
+    endings = {  # noqa: RUF012
+        **dict.fromkeys(("stop", "eos", "eos_token", "end", "end_turn", "stop_sequence", "complete"), "stop"),
+        **dict.fromkeys(("tool_calls", "tool_call", "tool_use"), "tool_calls"),
+        **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
+        **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation"), "content_filter"),
+    }
+    quirks = (
+        (
+            r"(missing|requir).{0,40}reasoning_content|reasoning_content.{0,60}(missing|passed back|required)",
+            _ALWAYS_REASONING,
+        ),
+        (r"reasoning_content|messages.{0,40}\breasoning\b", without("reasoning_content")),
+        (r"missing.{0,20}thought.?signature", _SIGNATURES),
+        (EXTRA, without(EXTRA)),
+        (r"\bstore\b", without("store")),
+        (r"stream_options", without("stream_options")),
+        (r"(unknown|unrecognized|unsupported|extra).{0,80}max_completion_tokens", _OLD_MAX),
+        (r"tool.call.?ids?\b.{0,80}(length|long)|tool_calls\[\d+\]\.id", SHORT_IDS),
+        (r"must alternate|successive user or assistant|no user query", ALTERNATING),
+    )
+    one_system_message = True
+    reasoning_may_come_last = True
+
+    def takes(self, file: Content, role: str) -> Content | None:
+        kind = media_type(file)
+        inline = is_inline(file) and (kind.startswith("application/") or kind in _AUDIO)
+        return file if role == "user" and (inline or kind.startswith("image")) else None
+
+    def own_reasoning(self, reasoning: list[Content]) -> list[Content]:
+        return [each for each in reasoning if not each.id and _details(each) is not None]
+
+    def request(self, messages: list[Message], options: Options, quirks: Collection[str]) -> list[Message]:
+        if effort := (options.pop("reasoning", None) or {}).get("effort"):
+            options["reasoning_effort"] = effort
+        if without("stream_options") in quirks:
+            from openai import Omit
+
+            options["extra_body"] = {**(options.get("extra_body") or {}), "stream_options": Omit()}
+        return messages
+
+    def hook(self, client: Any, quirks: Collection[str]) -> None:
+        def edit_request(request: Options) -> None:
+            if without("store") in quirks and not request.get("store"):
+                request.pop("store", None)
+            if _OLD_MAX in quirks and "max_completion_tokens" in request:
+                request["max_tokens"] = request.pop("max_completion_tokens")
+
+        def edit_message(message: Message, sent: list[dict[str, Any]]) -> None:
+            if message.role == "assistant" and (quirks or len(message.contents) > 1 or message.contents[0].call_id):
+                _give_back(message, sent, quirks)
+
+        framework.edit_requests(client, edit_request)
+        framework.see_replies(client, require_reply)
+        if client.message_preparer is None:  # An app that has its own decides what goes back.
+            framework.edit_messages(client, edit_message, before=_without_reasoning)
+
+
+def _details(reasoning: Content) -> list[Any] | None:
+    """OpenRouter's signed details. `None` if what is signed is another provider's."""
+    details = json_or_text(reasoning.protected_data or "[]")
+    return details if isinstance(details, list) else None
+
+
+def _without_reasoning(message: Message) -> Message:
+    """The framework would send it as something that the model had said."""
+    if len(message.contents) == 1:
+        return message
+    return with_contents(message, [each for each in message.contents if not is_reasoning(each)])
+
+
+def _give_back(message: Message, sent: list[dict[str, Any]], quirks: Collection[str]) -> None:
+    """Put on the message what the server attached to it. Reasoning matters to a model only beside its calls."""
+    reasoning = list(filter(is_reasoning, message.contents))
+    text = "".join(each.text or "" for each in reasoning)
+    details = [detail for each in reasoning for detail in _details(each) or ()]
+    extras = {each.call_id: extra for each in message.contents if (extra := each.additional_properties.get(EXTRA))}
+    for item in sent:
+        calls = item.get("tool_calls") or []
+        if details and item is sent[-1]:
+            item["reasoning_details"] = details
+        if _ALWAYS_REASONING in quirks:
+            item["reasoning_content"] = text or " "  # Some servers take an empty one for none.
+        elif text and calls and not details and without("reasoning_content") not in quirks:
+            field = reasoning[0].additional_properties.get(_FIELD)
+            item[field if field in _FIELDS else "reasoning_content"] = text
+        for call in calls if without(EXTRA) not in quirks else ():
+            # From a caller that keeps the transcript, the first call's comes back as reasoning, which has no call id.
+            if extra := extras.get(call["id"]) or (call is calls[0] and extras.get(None)):
+                call[EXTRA] = extra
+            elif _SIGNATURES in quirks and call is calls[0]:
+                call[EXTRA] = {"google": {"thought_signature": UNSIGNED}}

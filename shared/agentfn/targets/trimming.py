@@ -1,0 +1,57 @@
+"""How much of a thread the model is sent: `history_turns`, and the cut of a thread that outgrew the model's context."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from agent_framework import Message
+
+from agentfn.models.window import SYSTEM, Window, starts
+from agentfn.targets.base import TurnInput
+from agentfn.threads.history import Slot
+from agentfn.threads.records import Cut
+
+
+class Trimming:
+    """`allowed` is false for an agent that sees to the length of its own history."""
+
+    def __init__(self, turn: TurnInput, history_turns: int | None, *, allowed: bool = True) -> None:
+        self._turn, self._history_turns, self._window = turn, history_turns, Window()
+        self._allowed = allowed and turn.request.options.get("truncation") != "disabled"
+        rows = turn.past.turns if self._allowed else ()
+        cut = next((row.cut for row in reversed(rows) if row.cut), None)
+        self._cut = cut if cut and (cut.position, cut.index) > (rows[0].position, 0) else None
+
+    def history(self) -> list[Message]:
+        return [message for _, message in self._slots()] if self._cut else self._turn.past.messages()
+
+    def window(self, history: Sequence[Message], new: Sequence[Message]) -> Window:
+        self._window = window = Window(history, new, shrinks=self._allowed)
+        # Only the last rows were read, but a caller can put any number of turns in one.
+        if self._history_turns is not None and (
+            any(message.role == "assistant" for message in new)
+            or any(b'["assistant"' in row.input for row in self._turn.past.turns)
+        ):
+            window.keep_last(self._history_turns)
+        return window
+
+    def cut(self, input: Sequence[Message]) -> Cut | None:
+        """What the turn stores, so that the next one need not be refused to learn the same."""
+        if not self._window.left_out:
+            return self._cut
+        position = self._turn.ref.position
+        slots = [*self._slots(), *(((position, index), message) for index, message in enumerate(input))]
+        found = starts([message for _, message in slots])
+        if self._window.dropped >= len(found):  # Middleware took some of the input away.
+            return self._cut
+        index = found[self._window.dropped]
+        while slots[index - 1][1].role in SYSTEM:
+            index -= 1
+        return Cut(*slots[index][0], self._window.left_out + (self._cut.turns if self._cut else 0))
+
+    def _slots(self) -> list[tuple[Slot, Message]]:
+        """The system messages that open the thread stay, whatever is cut."""
+        slots, cut = self._turn.past.slots(), self._cut
+        if cut is None:
+            return slots
+        opening = list(takewhile(lambda each: each[1].role in SYSTEM, slots))
+        return opening + [each for each in slots[len(opening) :] if each[0] >= (cut.position, cut.index)]

@@ -1,0 +1,136 @@
+"""What a provider needs back, it gets back: on any instance, with stored and with resent transcripts."""
+
+import contextlib
+
+import httpx2
+import openai
+import pytest
+from agent_framework import Content, Message, tool
+from agent_framework.orchestrations import HandoffBuilder
+
+from agentfn import attached_reasoning
+from agentfn.models import call
+from agentfn_serve import asgi_app
+from tests.core.models.conftest import FORMATS, SERVERS, on
+from tests.support.hosts import ALICE
+from tests.support.model.script import signature_of
+
+KEY = "key-of-alice-0123456789abcdef"
+WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {}}}
+SCRIPT = "/reason Which city?\n/comment One moment.\n/call weather\n/call weather"
+SIGNING = {
+    "anthropic": signature_of("Which city?"),
+    "gemini": signature_of("weather"),
+    "chat:gemini": signature_of("weather"),
+    "chat:openrouter": signature_of("Which city?"),
+    "chat:deepseek": "'reasoning_content': 'Which city?'",
+}
+signing = pytest.mark.parametrize(("provider", "signature"), SIGNING.items(), indirect=["provider"], ids=list(SIGNING))
+
+
+@tool(name="weather", approval_mode="always_require")
+def weather() -> str:
+    return "rain"
+
+
+@contextlib.asynccontextmanager
+async def client_of(provider):
+    app = asgi_app(await provider.start(settings={"API_KEYS": f"alice={KEY}"}))
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as http:
+        yield openai.AsyncOpenAI(base_url="http://127.0.0.1/v1", api_key=KEY, http_client=http, max_retries=0)
+
+
+@on(*FORMATS, *SERVERS, "responses:no-reasoning")
+async def test_an_approval_resumes_on_another_instance_with_what_the_model_attached(provider, say, model, request):
+    paused = await say(await provider.host(tools=[weather]), SCRIPT, thread="t")
+    answers = {pause.id: True for pause in paused.pauses}
+    turn = await say(await provider.host(tools=[weather]), [], thread="t", answers=answers)
+    assert turn.text == "results: rain | rain"
+    assert (SIGNING | {"responses": "sealed_"}).get(request.node.callspec.params["provider"], "") in str(
+        model.requests[-1].body
+    )
+    said = [role for role, _ in model.requests[-1].messages]
+    assert said == ["user", "assistant", "call", "call", "tool", "tool"]
+
+
+@signing
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_chat_completions_client_carries_the_signature(provider, model, signature, stream):
+    request = {"model": "a", "tools": [{"type": "function", "function": WEATHER | {"strict": True}}]}
+    messages = [{"role": "user", "content": SCRIPT}]
+    async with client_of(provider) as client:
+        if stream:
+            async with client.chat.completions.stream(messages=messages, **request) as events:
+                message = (await events.get_final_completion()).choices[0].message
+        else:
+            message = (await client.chat.completions.create(messages=messages, **request)).choices[0].message
+    results = [{"role": "tool", "tool_call_id": each.id, "content": "sun"} for each in message.tool_calls]
+    async with client_of(provider) as client:
+        answer = await client.chat.completions.create(messages=[*messages, message, *results], **request)
+    assert answer.choices[0].message.content == "results: sun | sun"
+    assert signature in str(model.requests[-1].body)
+
+
+@signing
+async def test_a_responses_client_that_stores_nothing_carries_the_signature(provider, model, signature):
+    request = {"model": "a", "store": False, "tools": [{"type": "function", **WEATHER}]}
+    input = [{"role": "user", "content": SCRIPT}]
+    async with client_of(provider) as client:
+        output = (await client.responses.create(input=input, **request)).output
+        calls = [item for item in output if item.type == "function_call"]
+        results = [{"type": "function_call_output", "call_id": each.call_id, "output": "sun"} for each in calls]
+        answer = await client.responses.create(input=[*input, *output, *results], **request)
+    assert answer.output_text == "results: sun | sun"
+    assert signature in str(model.requests[-1].body)
+
+
+@on(*FORMATS, *SERVERS)
+async def test_a_client_that_drops_the_signature_can_still_give_its_result(provider, say):
+    options = {"tools": [WEATHER]}
+    paused = await say(await provider.start(), SCRIPT, options=options, store=False)
+    calls = [Content.from_function_call(pause.id, pause.name, arguments=pause.arguments) for pause in paused.pauses]
+    results = [Content.from_function_result(pause.id, result="sun") for pause in paused.pauses]
+    transcript = [SCRIPT, Message("assistant", ["One moment."]), Message("assistant", calls), Message("tool", results)]
+    assert (await say(await provider.start(), transcript, options=options, store=False)).text == "results: sun | sun"
+
+
+@pytest.mark.parametrize("attached", [None, 5, "", "gAAAA", "agentfn.!", "agentfn.e30=", "agentfn.W1sxXV0="])
+def test_an_attachment_that_agentfn_did_not_make_is_passed_over(attached):
+    assert attached_reasoning(attached) == []
+
+
+@on("chat:qwen", "anthropic", "gemini")
+async def test_the_agents_instructions_and_the_callers_are_one_system_message(provider, say, model):
+    host = await provider.host(instructions="Be brief.")
+    for text in ("one", "two"):
+        await say(host, [Message("system", ["Be kind."]), Message("user", [text])], thread="t")
+    assert model.requests[-1].texts("system") == ["Be brief.\n\nBe kind."]
+
+
+@on("responses:no-reasoning", "chat:mistral", "chat:gemini")
+async def test_a_field_that_a_service_refuses_is_left_out_from_then_on(provider, say, model):
+    host = await provider.start()
+    assert (await say(host, "one", options={"max_tokens": 50})).text == "heard: one"
+    assert len(model.requests) > 1
+    assert "50" in str({name: value for name, value in model.requests[-1].body.items() if name.startswith("max")})
+    model.requests.clear()
+    await say(host, "two", options={"max_tokens": 50})
+    assert len(model.requests) == 1
+
+
+@on("responses:no-reasoning")
+async def test_nothing_is_learned_from_a_call_that_failed_anyway(provider):
+    host = await provider.start()
+    assert (await host.stream("a", "/fail 400", caller=ALICE).result()).status == "failed"
+    assert call._QUIRKS == {}
+
+
+async def test_a_handoff_runs(provider):
+    def build():
+        persist = {"require_per_service_call_history_persistence": True}
+        triage = provider.agent(name="triage", instructions="/call handoff_to_billing", **persist)
+        billing = provider.agent(name="billing", instructions="/say Refunded.", **persist)
+        return HandoffBuilder(participants=[triage, billing]).with_start_agent(triage).build()
+
+    host = await provider.workflow(build)
+    assert (await host.run("w", "A refund, please.", caller=ALICE)).text == "Refunded."
