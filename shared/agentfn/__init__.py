@@ -66,9 +66,18 @@ from agentfn.turn import (
 
 if TYPE_CHECKING:
     from agentfn.addons.limits import Limits
+    from agentfn.addons.memory.caller_files import FileInfo
+    from agentfn.addons.schedules.caller_schedules import Schedule
+    from agentfn.addons.schedules.reminders import Reminders
     from agentfn.addons.webhooks import WebhookSender
 
-_ADD_ONS = {"Limits": "limits", "WebhookSender": "webhooks"}
+_ADD_ONS = {
+    "Schedule": "schedules.caller_schedules",
+    "Reminders": "schedules.reminders",
+    "FileInfo": "memory.caller_files",
+    "Limits": "limits",
+    "WebhookSender": "webhooks",
+}
 """Each public name that an add-on holds. The add-on is imported only when an app uses the name."""
 
 __all__ = [
@@ -85,6 +94,7 @@ __all__ = [
     "Ended",
     "Event",
     "File",
+    "FileInfo",
     "FollowUp",
     "Forbidden",
     "Gate",
@@ -101,8 +111,10 @@ __all__ = [
     "Queue",
     "RateLimited",
     "Reasoning",
+    "Reminders",
     "Reply",
     "Restarted",
+    "Schedule",
     "Settings",
     "SetupError",
     "SharedRow",
