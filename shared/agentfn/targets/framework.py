@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import agent_framework
-from agent_framework import AgentSession, Content, FunctionInvocationContext, FunctionTool, Message
+from agent_framework import AgentSession, Content, FunctionInvocationContext, FunctionTool, Message, RawAgent
 
 from agentfn.transcript import without_controls
 
@@ -34,6 +34,7 @@ def missing_names() -> list[str]:
     """The private names that this module uses and the installed framework lacks, as far as its classes show them."""
     wanted = (
         "FunctionTool._invoke_function",
+        "RawAgent._prepare_session_and_messages",
         "AgentExecutor._build_invocation_messages",
         "BaseChatClient._inner_get_response",
         "_workflows._checkpoint_encoding._RestrictedUnpickler",
@@ -88,6 +89,23 @@ def wrap_tool_calls(wrapper: Callable[[Invoke, FunctionTool, Mapping[str, Any]],
         return await wrapper(invoke, tool, call_kwargs)
 
     FunctionTool._invoke_function = wrapped  # type: ignore[method-assign, assignment]
+
+
+def check_agents_as_they_start(check: Callable[[RawAgent[Any]], None]) -> None:
+    """Call `check` in every run of any agent, before its context providers are called."""
+    prepare = RawAgent._prepare_session_and_messages
+
+    @functools.wraps(prepare)
+    def checked(agent: RawAgent[Any], **arguments: Any) -> Any:
+        check(agent)
+        return prepare(agent, **arguments)
+
+    RawAgent._prepare_session_and_messages = checked  # type: ignore[method-assign, assignment]
+
+
+def has_one_cache(source: Any) -> bool:
+    """Whether a `CachingSkillsSource` gives every run the same skills."""
+    return source._cache_isolation_key_selector is None
 
 
 def runs_on_the_loop(tool: FunctionTool) -> bool:

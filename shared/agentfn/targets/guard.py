@@ -31,6 +31,7 @@ from agentfn.messages import decode_messages, encode_messages
 from agentfn.targets import framework
 from agentfn.targets.answers import reason_text, tool_changed
 from agentfn.targets.base import CONTEXT, TurnContext, TurnInput
+from agentfn.targets.storage_rules import refuse_providers
 from agentfn.threads.ledger import Ledger
 from agentfn.threads.records import Effect
 from agentfn.transcript import NO_RESULT, settle
@@ -201,7 +202,7 @@ def chat_agents_in(holder: object) -> list[RawAgent[Any]]:
 
 @functools.cache
 def wrap_framework_calls() -> None:
-    """Wrap the two methods through which the framework makes every model call and every tool call.
+    """Wrap the methods through which the framework starts every agent, and makes every model call and tool call.
 
     Middleware reaches only the agents that agentfn is given. A tool or an executor can make agents and clients of its
     own, and those must be counted and repaired too. A call that is not part of a turn goes straight through.
@@ -228,5 +229,10 @@ def wrap_framework_calls() -> None:
             telemetry.log_failure(f"The tool `{tool.name}` raised an error.", error, running.turn.ref.id)
             raise
 
+    def check(agent: RawAgent[Any]) -> None:
+        if running := CONTEXT.get():
+            refuse_providers(running.turn.request.target, agent.context_providers)
+
+    framework.check_agents_as_they_start(check)
     BaseChatClient.get_response = guarded  # type: ignore[method-assign, assignment]
     framework.wrap_tool_calls(on_own_thread)

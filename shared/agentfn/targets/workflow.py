@@ -29,6 +29,7 @@ from agentfn.targets.base import Outcome, Plan, Target, TurnContext, TurnInput
 from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_state
 from agentfn.targets.guard import chat_agents_in, has_guardrails, install
 from agentfn.targets.options import declare, refuse_taken_names
+from agentfn.targets.storage_rules import refuse_outside_storage
 from agentfn.targets.trimming import Trimming
 from agentfn.targets.workflow_events import EventWriter
 from agentfn.targets.workflow_pauses import Replies, asked_in, may_go_on, notes_on_tools_that_ran, read_replies
@@ -118,6 +119,7 @@ class WorkflowTarget(Target):
             raise SetupError(f"The factory of `{self.name}` returned a {type(first).__name__}, and not a Workflow.")
         refuse_shared_state(self.name, first, second)
         refuse_nested_approvals(self.name, first)
+        refuse_outside_storage(self.name, first)
         if first.graph_signature_hash != second.graph_signature_hash:
             raise SetupError(
                 f"The factory of `{self.name}` builds a different graph each time, so no pause could be resumed. "
