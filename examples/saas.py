@@ -6,9 +6,9 @@ Set WEBHOOK_URL and WEBHOOK_SECRET to tell your backend of approvals and failure
 
 import os
 
-from agent_framework import Agent, tool
+from agent_framework import Agent, FileMemoryProvider, tool
 
-from agentfn import Caller, Host, Limits, current_turn, model_client
+from agentfn import Caller, Host, Limits, Reminders, current_turn, model_client
 
 PLANS = {
     "free": Limits(turns_per_minute=5, concurrent=1, tokens_per_day=50_000),
@@ -35,8 +35,24 @@ def support() -> Agent:
     return Agent(client=model_client(), instructions="You help customers with their orders.", tools=[refund])
 
 
+def assistant() -> Agent:
+    # Its notes and reminders belong to the caller's company, or to one of its users if the user header names one.
+    providers = [FileMemoryProvider(host.files(), scope="memory"), Reminders()]
+    return Agent(client=model_client(), instructions="You help the desk's staff.", context_providers=providers)
+
+
 host = Host(isolate=company, limits=limits)
 host.add_agent("support", support)
+host.add_agent("assistant", assistant, schedules=True)
+host.add_schedule(
+    "morning list",
+    "assistant",
+    "Read your notes, and list what is still open.",
+    cron="0 7 * * 1-5",
+    timezone="Europe/Oslo",
+    caller=Caller("timer", claims={"org": "operator", "plan": "team"}),
+    thread="morning list",
+)
 
 if url := os.environ.get("WEBHOOK_URL"):
     events = ["approval.requested", "approval.decided", "response.failed"]

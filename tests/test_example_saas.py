@@ -60,3 +60,15 @@ def test_the_backend_hears_of_an_approval_and_of_its_decision(desk):
     assert "refunded A1 for acme" in done.output_text
     desk.receiver.wait(before + 2)
     assert heard() == [("approval.requested", asked.output[-1].id), ("approval.decided", asked.output[-1].id)]
+
+
+def test_the_assistant_keeps_each_companys_notes_and_reminders_apart(desk):
+    def say(person, org, text):
+        return desk.client(person, org=org).responses.create(model="assistant", input=text).output_text
+
+    say("x", "north", '/call file_memory_write {"file_name": "hours.md", "content": "closed on Fridays"}')
+    say("x", "north", '/call create_schedule {"input": "Call the carrier.", "at": "in 2 hours"}')
+    recall = '/call file_memory_read {"file_name": "hours.md"}\n/call list_schedules'
+    colleague, stranger = say("y", "north", recall), say("z", "south", recall)
+    for kept in ("closed on Fridays", "Call the carrier."):
+        assert (kept in colleague, kept in stranger) == (True, False)
