@@ -48,6 +48,12 @@ def describe(error: BaseException, *, whole: bool) -> str:
     return "\n".join(lines)
 
 
+def last_place(error: BaseException) -> tuple[str, int] | None:
+    """The file and the last line of the app's own code that led to the error."""
+    own = [(_file(frame), line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_the_apps(frame)]
+    return own[-1] if own else None
+
+
 def with_cause(error: AgentfnError, cause: BaseException) -> AgentfnError:
     """The error for the caller. When causes are shown in full, its message ends with the words of the first mistake."""
     foreign = [each for each in _chain(cause) if not isinstance(each, AgentfnError)] if is_in_full() else []

@@ -66,6 +66,8 @@ def _additions() -> dict[str, str]:
     named = {name.strip().upper() for name in os.environ}
     # An empty value means "not set" here, and many SDKs would take it for a key or an address.
     added = {name: text for name, text in _read_dotenv(Path(".env")).items() if text and name.upper() not in named}
+    if _SECRETS not in named and _SECRETS not in map(str.upper, added):
+        return added
     so_far = Environ(os.environ, added)
     return added | {name: text for name, text in _secrets(so_far).items() if name not in so_far}
 

@@ -21,6 +21,7 @@ from agentfn.errors import AgentfnError
 from agentfn.ids import TurnRef
 from agentfn.turn import Turn
 
+last_place = causes.last_place
 show_causes = causes.in_full
 with_cause = causes.with_cause
 log = logging.getLogger("agentfn")

@@ -50,6 +50,15 @@ async def test_the_real_store_and_model_are_left_alone_and_come_back(host, model
     assert (await host.run("own", "after", caller=ALICE, thread="t")).text == "heard: before | after"
 
 
+@pytest.mark.parametrize("provider", ["ANTHROPIC", "GEMINI"])
+async def test_other_providers_clients_follow_the_script_too(host, provider, set_env):
+    set_env(dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), "http://127.0.0.1:9"))
+    set_env({f"{provider}_API_KEY": "key", f"{provider}_MODEL": "model"})
+    with throwaway(host, call("add", a=1, b=2), "3") as model:
+        assert (await host.stream("a", "go", caller=ALICE).result()).text == "3"
+    assert model.requests[-1].tool_results == ["3"]
+
+
 async def test_a_reply_may_hold_several_parts_and_streams_whole(host):
     with throwaway(host, ["Adding.", call("add", a=1, b=2), call("add", a=3, b=4)], "3 and\n7 \n") as model:
         pieces = [event.text async for event in host.stream("a", "go", caller=ALICE) if isinstance(event, Text)]

@@ -5,14 +5,10 @@ import logging
 import os
 import re
 import sys
-import sysconfig
-import traceback
 from importlib import import_module
 from pathlib import Path
 
-import agentfn
-import agentfn_serve
-from agentfn import Host, SetupError, load_environment
+from agentfn import Host, SetupError, load_environment, telemetry
 from agentfn_serve.protocols import install
 
 DEFAULT_APP = "agent_app:host"
@@ -59,12 +55,5 @@ def _locate(app: str) -> tuple[str, str]:
 
 def describe(error: Exception) -> str:
     """The error, and the last line of the user's own code that led to it."""
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(Path(frame.filename))]
-    where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    where = " ({}, line {})".format(*place) if (place := telemetry.last_place(error)) else ""
     return f"{type(error).__name__}: {' '.join(str(error).split())}{where}"
-
-
-def _is_users(file: Path) -> bool:
-    others = (sysconfig.get_path("stdlib"), *agentfn.__path__, *agentfn_serve.__path__)
-    installed = {"site-packages", "dist-packages"}.intersection(file.parts)
-    return file.is_file() and not installed and not any(map(file.is_relative_to, others))

@@ -56,8 +56,8 @@ def _answering_for_every_client(model: ScriptedModel) -> AbstractContextManager[
 
     def scripted(client: Any, *arguments: Any, **keywords: Any) -> Any:
         if not isinstance(client, ScriptedModel):
-            client = copy.copy(client)
-            client._inner_get_response = model._inner_get_response
+            real, client = client, copy.copy(model)  # The copy shares the script, and the list of requests.
+            client.compaction_strategy, client.tokenizer = real.compaction_strategy, real.tokenizer
         return get_response(client, *arguments, **keywords)
 
     return mock.patch.object(BaseChatClient, "get_response", scripted)
