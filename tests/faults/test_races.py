@@ -211,11 +211,14 @@ async def test_a_short_outage_does_not_lose_a_tools_result(world):
 
 
 @staged
-async def test_a_store_that_is_down_refuses_a_turn_within_a_second(world):
+async def test_a_store_that_is_down_refuses_a_turn_after_two_to_three_seconds(world):
     host = world.start().host
     world.weather = lambda *_: Fault.BEFORE
+    now = asyncio.get_running_loop().time
+    sent = now()
     with pytest.raises(Unavailable):
-        await asyncio.wait_for(say(host, "first"), 1)
+        await say(host, "first")
+    assert 2 <= now() - sent < 3.2
 
 
 @staged

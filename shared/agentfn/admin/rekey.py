@@ -45,11 +45,13 @@ async def rekey(store: ThreadStore) -> AsyncIterator[Rekeyed]:
     saved = PLAIN.decode(UPKEEP, key, rows[0].value, Blob).data if rows else b"{}"
     done = msgspec.json.decode(saved, type=Rekeyed)
     while True:
+        is_saved = done.cursor is not None
         done = await _rekey_page(store, done)
         if done.cursor is None:
             done = await _rekey_outbox(store, done)
         progress = Put(key, PLAIN.encode(UPKEEP, key, Blob(data=msgspec.json.encode(done))))
-        await store.write(UPKEEP, [progress if done.cursor else Delete(key)])
+        if done.cursor or is_saved:
+            await store.write(UPKEEP, [progress if done.cursor else Delete(key)])
         yield done
         if done.cursor is None:
             return
@@ -128,7 +130,7 @@ async def _rekey_small_rows(thread: Thread, after: str) -> tuple[int, list[str],
         # Read after the head, so that the write is refused if any of them has changed since.
         rows = await thread.store.read(thread.partition, after + "-", _BEFORE_CHUNKS, _PAGE_ROWS)
         puts, large, last = [], [], rows[-1].key if len(rows) == _PAGE_ROWS else None
-        room = MAX_BATCH_BYTES - 2 * MAX_VALUE_BYTES
+        room = thread.store.batch_bytes or MAX_BATCH_BYTES - 2 * MAX_VALUE_BYTES
         for row in rows:
             chunked = chunks_of(row.key, row.value)
             value = None if chunked else thread.store.codec.reseal(thread.partition, row.key, row.value)

@@ -64,10 +64,10 @@ class EventLog:
             writes = await self._stage()
             return writes, self._stored + bool(writes)
 
-    async def _flush(self, others: Sequence[Write]) -> None:
+    async def _flush(self, progress: Sequence[Write]) -> None:
         async with self._lock:
             await self._settle()
-            await self._write(await self._stage(), others)
+            await self._write(await self._stage(), progress)
 
     async def _settle(self) -> None:
         if self._cut is not None:
@@ -81,7 +81,8 @@ class EventLog:
         key = events_key(self._lease.entry.position, self._stored)
         return await self._lease.thread.stage(key, Blob(data=self._cut), self._lease.check)
 
-    async def _write(self, batch: list[Write], others: Sequence[Write]) -> None:
-        if batch or others:
-            await self._lease.write([*batch, *others], events=self._stored + bool(batch))
+    async def _write(self, batch: list[Write], progress: Sequence[Write]) -> None:
+        if batch or progress:
+            fields = {"has_progress": True} if progress else {}
+            await self._lease.write([*batch, *progress], events=self._stored + bool(batch), **fields)
             self._stored, self._cut = self._stored + bool(batch), None

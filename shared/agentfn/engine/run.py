@@ -7,6 +7,7 @@ from agentfn.engine import end
 from agentfn.engine.attempt import Attempt, Listener
 from agentfn.engine.execute import execute
 from agentfn.engine.prepare import prepare
+from agentfn.threads.retries import retry_for
 from agentfn.turn import Turn
 
 
@@ -25,7 +26,9 @@ async def run_attempt(attempt: Attempt, listener: Listener) -> Turn | None:
         finally:
             if attempt.permits and attempt.begun:
                 await attempt.permits.stopped()
-        row = await end.commit(attempt, prepared, outcome, listener)
+        # The answer has been paid for, so it is worth trying to store for as long as the lease can last.
+        with retry_for(attempt.engine.settings.lease_seconds):
+            row = await end.commit(attempt, prepared, outcome, listener)
     except (Exception, asyncio.CancelledError) as cause:
         return await end.after_error(attempt, cause)
     finally:

@@ -43,7 +43,12 @@ def end_turn(head: Head, entry: Open, row: TurnRow, writes: Sequence[Write], tit
 
 def without_entry(head: Head, entry: Open) -> Change:
     """Take a turn off the head, with the rows that it needed only while it was open."""
-    scratch = [Delete(job_key(entry.position)), Delete(progress_key(entry.position))] if entry.background else []
+    entry, scratch = head.entry(entry.position) or entry, list[Write]()
+    if entry.background:
+        scratch.append(Delete(job_key(entry.position)))
+        # To delete a missing row costs Azure two more calls. Format 1 did not note whether this one exists.
+        if entry.has_progress or not entry.marked:
+            scratch.append(Delete(progress_key(entry.position)))
     return Change(replace(head, open=tuple(old for old in head.open if old.position != entry.position)), scratch)
 
 

@@ -17,8 +17,6 @@ from agentfn.threads.removal import sweep
 from agentfn.threads.thread import Change, Thread
 from agentfn.turn import Usage
 
-ENDING_TRIES = 6
-
 
 def with_entry(head: Head, entry: Open) -> Head:
     return replace(head, open=tuple(entry if old.position == entry.position else old for old in head.open))
@@ -127,7 +125,7 @@ class Lease:
 
         # Taken before the write. By the time that returns, the turn may have been deleted and the cache replaced.
         cache = self.thread.cache
-        await self.thread.change(decide, tries=ENDING_TRIES)
+        await self.thread.change(decide)
         cache.keep(row)
         if row.patch:
             cache.state = (row.position, state)
@@ -153,7 +151,7 @@ class Lease:
 
         async def decide(head: Head | None) -> Change:
             head = self.check(head)
-            change = without_entry(head, self._current(head))
+            change = without_entry(head, self.entry)
             key = [Delete(self.entry.retry_key)] if self.entry.retry_key else []
             if self._made_thread and head.last == 1:
                 return Change(replace(change.head, deleted="marked", name=None), key)

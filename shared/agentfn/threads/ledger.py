@@ -12,8 +12,9 @@ from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Insert, Put, Write
 from agentfn.threads.claim import Repeat, runs_again
 from agentfn.threads.ending import Lost, without_expired
-from agentfn.threads.lease import ENDING_TRIES, Lease
+from agentfn.threads.lease import Lease
 from agentfn.threads.records import EFFECTS, Answered, Effect, Head
+from agentfn.threads.retries import retry_for
 from agentfn.threads.thread import Change, Thread
 
 DECLINED = digest("declined")
@@ -237,8 +238,9 @@ class Ledger:
             return Change(head, staged)
 
         effect = Effect(position=entry.position, holder=entry.holder or "", result=result, failed=failed)
-        staged = await thread.stage(key, effect, self._same_thread)
-        await thread.change(decide, tries=ENDING_TRIES)
+        with retry_for(thread.store.settings.lease_seconds):
+            staged = await thread.stage(key, effect, self._same_thread)
+            await thread.change(decide)
 
     async def outcome(self, identity: str) -> Effect | None:
         return await self._thread.get(_effect_key(identity), Effect)

@@ -100,6 +100,8 @@ class Open(Record, frozen=True, kw_only=True):
     """The tokens used up to the last renewal, so that they still count if someone else has to end the turn."""
     marked: bool = False
     """A background turn's marker is in the outbox. It is false for one that format 1 accepted."""
+    has_progress: bool = False
+    """A `Progress` row has been written for it."""
     interrupted: bool = False
     """A later message has asked it to stop, and to keep what it has so far."""
 

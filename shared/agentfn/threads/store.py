@@ -16,10 +16,10 @@ from agentfn.settings import Settings
 from agentfn.tables import Row, Table, Write
 from agentfn.threads.codec import Codec
 from agentfn.threads.records import Head, TurnRow
+from agentfn.threads.retries import Retries
 from agentfn.threads.sizes import weight
 
 CACHE_BYTES = 48 * 1024 * 1024
-TRIES = 3
 _OVERHEAD = 1200
 """About what Python spends on a head or a turn, beside its content."""
 
@@ -85,6 +85,8 @@ class LocalLock:
 class ThreadStore:
     def __init__(self, table: Table, settings: Settings, clock: Clock) -> None:
         self.table = table
+        self.batch_bytes: int | None = getattr(table, "batch_bytes", None)
+        """Set for a table that needs small batches."""
         self.settings = settings
         self.clock = clock
         self.codec = Codec(settings.encryption_keys)
@@ -138,12 +140,13 @@ class ThreadStore:
 
     async def retry(self, call: Callable[[], Awaitable[T]]) -> T:
         """Repeat a call that is safe to repeat, while the service is unavailable."""
-        for attempt in range(1, TRIES):
+        retries = Retries(self.clock)
+        while True:
             try:
                 return await call()
             except Unavailable:
-                await self.clock.back_off(attempt)
-        return await call()
+                if not await retries.again():
+                    raise
 
 
 def _size(seen: Seen) -> int:

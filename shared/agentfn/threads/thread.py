@@ -1,7 +1,7 @@
 """One thread's partition: reading its rows, and the conditional write that every change goes through."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,8 +14,9 @@ from agentfn.tables import MAX_BATCH_BYTES, MAX_VALUE_BYTES, Delete, Insert, Put
 from agentfn.threads.chunks import whole_values
 from agentfn.threads.codec import chunk_keys, chunks_of, outline_in, split
 from agentfn.threads.records import HEAD, Head, Record, TurnRow, turn_key
+from agentfn.threads.retries import Retries, retry_for
 from agentfn.threads.sizes import LARGE, Outline, outline_of, weight
-from agentfn.threads.store import CACHE_BYTES, TRIES, Seen, ThreadStore, TurnCache
+from agentfn.threads.store import CACHE_BYTES, Seen, ThreadStore, TurnCache
 from agentfn.threads.views import ended_turn
 
 ALL_TURNS = 2000
@@ -23,7 +24,6 @@ ALL_TURNS = 2000
 _ROWS_A_SWEEP = 50
 _WRITE_ID, _WRITES_KEPT = 5, 24
 _RACES = 40
-_CHUNKS_A_BATCH = MAX_BATCH_BYTES // MAX_VALUE_BYTES - 1
 _CHUNKS_WITH_ROW = 2
 
 R = TypeVar("R", bound=Record)
@@ -222,9 +222,11 @@ class Thread:
     async def stage_value(self, key: str, value: bytes, check: Check, outline: bytes = b"") -> list[Write]:
         value, chunks = split(key, value, self.store.clock.token(8), outline)
         puts = [Put(*chunk) for chunk in chunks.items()]
-        while len(puts) > _CHUNKS_WITH_ROW:
-            await self.write(puts[:_CHUNKS_A_BATCH], check)
-            del puts[:_CHUNKS_A_BATCH]
+        # A batch also holds the head.
+        a_batch = max(1, (self.store.batch_bytes or MAX_BATCH_BYTES) // MAX_VALUE_BYTES - 1)
+        while len(puts) > min(_CHUNKS_WITH_ROW, a_batch - 1):
+            await self.write(puts[:a_batch], check)
+            del puts[:a_batch]
         return [Put(key, value), *puts]
 
     async def write(self, writes: Sequence[Write], check: Check) -> None:
@@ -235,9 +237,9 @@ class Thread:
 
         await self.change(decide)
 
-    async def delete(self, keys: Sequence[str], check: Check) -> None:
-        for first in range(0, len(keys), _ROWS_A_SWEEP):
-            await self.write([Delete(key) for key in keys[first : first + _ROWS_A_SWEEP]], check)
+    async def delete(self, keys: Sequence[str], check: Check, read: Sequence[Row] = ()) -> None:
+        for batch in _deletes(keys, read, self.store.batch_bytes):
+            await self.write(batch, check)
 
     async def remove(self, prefix: str, check: Check, keep: str | None = None) -> None:
         """Delete every row whose key starts with `prefix`, but for the head and those that start with `keep`."""
@@ -249,17 +251,22 @@ class Thread:
                     with contextlib.suppress(Unreadable):
                         chunks += chunk_keys(row.key, row.value)
                 keys = [*chunks, *(row.key for row in rows if row.key != HEAD)]
-                await self.delete([key for key in keys if not (keep and key.startswith(keep))], check)
+                await self.delete([key for key in keys if not (keep and key.startswith(keep))], check, rows)
                 if len(rows) < _ROWS_A_SWEEP:
                     break
                 start = rows[-1].key + "-"
 
-    async def change(self, decide: Decide, *, turns: int = 0, tries: int = TRIES) -> None:
+    async def change(self, decide: Decide, *, turns: int = 0) -> None:
         """Apply what `decide` makes of the head, and decide again whenever another writer got there first.
 
         `decide` may first be shown a cached head. Only a successful write proves that head current, so if `decide`
         raises or changes nothing, it is asked again with a head that was just read. `turns` is as for `refresh`.
         """
+        # The time for retries starts here, so that changes in line do not each wait out the same outage.
+        with retry_for():
+            await self._change(decide, turns)
+
+    async def _change(self, decide: Decide, turns: int) -> None:
         async with self.local.lock:
             cached, confirmed = self.store.recall(self.partition), False
             if cached and (self._seen is None or cached.head.serial > self._seen.head.serial):
@@ -280,7 +287,7 @@ class Thread:
                 if change is None:
                     if confirmed:
                         return
-                elif await self._apply(seen, change, tries):
+                elif await self._apply(seen, change):
                     for row in change.ended:
                         telemetry.report_ending(ended_turn(self.id, (seen.head.target if seen else None) or "", row))
                     return
@@ -289,7 +296,7 @@ class Thread:
                     await self.store.clock.back_off(race // 3 - 2)
         raise Unavailable("Too many requests are changing this thread at once. Try again.", code="thread_contended")
 
-    async def _apply(self, before: Seen | None, change: Change, tries: int) -> bool:
+    async def _apply(self, before: Seen | None, change: Change) -> bool:
         """Whether the batch landed. One that gets no answer is sent again unchanged."""
         write_id = self.store.clock.random.randbytes(_WRITE_ID)
         serial, earlier = (before.head.serial + 1, before.head.writes) if before else (0, b"")
@@ -298,16 +305,15 @@ class Thread:
         head = replace(change.head, serial=serial, writes=writes)
         value = self.encode(HEAD, head)
         batch = [Replace(HEAD, value, before.version) if before else Insert(HEAD, value), *change.writes]
-        attempt = 0
+        retries = Retries(self.store.clock)
         while True:
             try:
                 version = await self.store.table.write(self.partition, batch)
             except Refused:
-                return attempt > 0 and await self._landed(serial, write_id)
+                return retries.failures > 0 and await self._landed(serial, write_id)
             except Unavailable:
-                if (attempt := attempt + 1) == tries:
+                if not await retries.again():
                     raise
-                await self.store.clock.back_off(attempt)
             else:
                 self._see(Seen(head, version, _cache_for(head, before)))
                 self.local.notify(head, self)
@@ -335,6 +341,20 @@ class Thread:
 
 def _position(row: Row) -> int:
     return LAST_POSITION - int(row.key[1:], 16)
+
+
+def _deletes(keys: Sequence[str], read: Sequence[Row], batch_bytes: int | None) -> Iterator[list[Write]]:
+    """Batches that delete these keys. A row that has not been read counts as a full one."""
+    sizes, batch, total = {row.key: len(row.value) for row in read}, list[Write](), 0
+    for key in keys:
+        size = sizes.get(key, MAX_VALUE_BYTES)
+        if len(batch) == _ROWS_A_SWEEP or (batch and batch_bytes and total + size > batch_bytes):
+            yield batch
+            batch, total = [], 0
+        batch.append(Delete(key))
+        total += size
+    if batch:
+        yield batch
 
 
 def _cache_for(head: Head, known: Seen | None) -> TurnCache:

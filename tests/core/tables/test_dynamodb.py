@@ -8,6 +8,8 @@ from agentfn.backends import pacing
 from agentfn.errors import SetupError, Unavailable
 from agentfn.tables import MAX_BATCH_BYTES, MAX_BATCH_ROWS, MAX_VALUE_BYTES, Delete, Put, Refused
 from tests.core.tables.stores import Cloud, table_of
+from tests.support.hosts import ALICE, Instances
+from tests.support.rows import noise
 
 BATCH = [Put("a", b""), Put("b", b"")]
 
@@ -120,6 +122,25 @@ def waits(monkeypatch):
     monkeypatch.setattr(pacing, "asyncio", SimpleNamespace(sleep=sleep))
     monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: sum(waited)))
     return waited
+
+
+async def test_no_transaction_of_a_large_turn_or_its_delete_passes_a_partitions_rate(moto, model, waits):
+    instances, sizes, units = Instances(moto.store_env(), model), {}, []
+    host = await instances.start()
+    write = host.table.write
+
+    async def priced(partition, batch):
+        new = {each.key: len(getattr(each, "value", b"")) for each in batch}
+        units.append(sum(2 * (max(size, sizes.get(key, 0)) // 1024 + 1) for key, size in new.items()))
+        sizes.update(new)
+        return await write(partition, batch)
+
+    host.table.write = priced
+    await host.run("a", noise(2_000_000), caller=ALICE, thread="t")
+    await host.space(ALICE).delete_thread("t")
+    await instances.close()
+    assert sum(units) > 5000
+    assert max(units) < 1000
 
 
 async def test_large_writes_keep_to_a_partitions_rate_and_hold_up_no_other(waits):
