@@ -1,7 +1,19 @@
 """The tables, and the benchmarks that fill each. A benchmark is an async generator from a `Rig` to `Result`s."""
 
 from benchmarks.report import Section
-from benchmarks.suites import background, cost, inputs, pauses, peers, places, protocols, start, streams, threads
+from benchmarks.suites import (
+    background,
+    cost,
+    inputs,
+    pauses,
+    peers,
+    places,
+    protocols,
+    schedules,
+    start,
+    streams,
+    threads,
+)
 
 SECTIONS = {
     "peers": Section(
@@ -32,6 +44,7 @@ SECTIONS = {
     "clouds": Section(("`agentfn serve`", "in the runtime"), {"clouds": places.clouds}),
     "pauses": Section(("a plain turn", "this turn"), {"pauses": pauses.pauses}),
     "background": Section(("", "longest"), {"background": background.background}),
+    "schedules": Section(("alone", "among 100,000"), {"schedules": schedules.schedules}),
     "large": Section(
         ("framework alone", "agentfn"),
         {"inputs": inputs.inputs, "cold-thread": inputs.cold_thread, "listing": inputs.listing},
