@@ -10,6 +10,7 @@ from agentfn.engine.prepare import Prepared
 from agentfn.ids import TurnRef
 from agentfn.models.call import ModelCalls
 from agentfn.targets.base import CONTEXT, Outcome, TurnContext
+from agentfn.targets.framework import close_mcp_with_its_loop
 from agentfn.targets.guard import wrap_framework_calls
 from agentfn.threads.ledger import Ledger
 from agentfn.threads.records import Answered
@@ -26,6 +27,7 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
     listener.started(_running(attempt, prepared))
 
     wrap_framework_calls()
+    close_mcp_with_its_loop()
     attempt.context = TurnContext(
         turn=prepared.turn,
         output=listener.output,

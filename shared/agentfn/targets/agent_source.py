@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -10,6 +11,7 @@ from agent_framework import SupportsAgentRun
 
 from agentfn.blocking import resolve
 from agentfn.errors import SetupError
+from agentfn.targets import framework
 from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_state, stateful_parts
 
 AgentFactory = Callable[[], SupportsAgentRun | Awaitable[SupportsAgentRun]]
@@ -27,6 +29,8 @@ class AgentSource:
         self._checked = False
         self._shared: Any = None
         self._task: asyncio.Task[None] | None = None
+        self._mcp_loop: asyncio.AbstractEventLoop | None = None
+        self._lock = threading.Lock()
         if is_instance(agent):
             if per_turn:
                 raise SetupError(f"`{name}` has per_turn=True, so it needs a factory: pass `lambda: Agent(...)`.")
@@ -37,9 +41,18 @@ class AgentSource:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
-        if (agent := await self.shared()) is not None:
-            if getattr(agent, "mcp_tools", None):
+        agent = await self.shared()
+        if getattr(agent, "mcp_tools", None):
+            if self._owns_connections():
                 await self._apart(self._reconnect)
+            elif is_instance(self._given):
+                raise SetupError(
+                    f"The MCP tools of `{self._name}` are connected on another event loop that is still open. "
+                    "To run it from several threads, pass a factory: `lambda: Agent(...)`."
+                )
+            else:
+                agent = None  # This turn gets an agent of its own.
+        if agent is not None:
             yield agent
             return
         agent = await self._call_factory()
@@ -56,8 +69,16 @@ class AgentSource:
 
     async def close(self) -> None:
         agent, self._shared = self._shared, None
-        if getattr(agent, "mcp_tools", None):
+        if getattr(agent, "mcp_tools", None) and self._owns_connections():
             await agent.close()
+            self._mcp_loop = None
+
+    def _owns_connections(self) -> bool:
+        """A connection works only on the event loop that opened it. The first loop to ask has them until it closes."""
+        with self._lock:
+            if self._mcp_loop is None or self._mcp_loop.is_closed():
+                self._mcp_loop = asyncio.get_running_loop()
+            return self._mcp_loop is asyncio.get_running_loop()
 
     async def _apart(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Once for all the turns that wait, and in an empty context, so that nothing made here can keep a caller."""
@@ -77,7 +98,8 @@ class AgentSource:
     async def _build(self) -> None:
         agent = self._given if is_instance(self._given) else await self._call_factory()
         if not self._per_turn:
-            if getattr(agent, "mcp_tools", None):
+            if getattr(agent, "mcp_tools", None) and self._owns_connections():
+                framework.close_mcp_with_its_loop()
                 await agent.open()
             self._shared = agent
 

@@ -3,9 +3,12 @@
 Nothing private is touched at import, so that `compatibility.py` can report a name that a newer framework has moved.
 """
 
+import asyncio
+import contextlib
 import functools
 import inspect
 import pkgutil
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +40,8 @@ def missing_names() -> list[str]:
         "RawAgent._prepare_session_and_messages",
         "AgentExecutor._build_invocation_messages",
         "BaseChatClient._inner_get_response",
+        "_mcp.MCPTool._run_lifecycle_owner",
+        "_mcp.MCPTool._close_on_owner",
         "_workflows._checkpoint_encoding._RestrictedUnpickler",
         "_workflows._checkpoint_encoding._REGISTERED_CHECKPOINT_TYPE_KEYS",
     )
@@ -106,6 +111,39 @@ def check_agents_as_they_start(check: Callable[[RawAgent[Any]], None]) -> None:
 def has_one_cache(source: Any) -> bool:
     """Whether a `CachingSkillsSource` gives every run the same skills."""
     return source._cache_isolation_key_selector is None
+
+
+def close_mcp_with_its_loop() -> None:
+    """Make each MCP tool disconnect when `asyncio.run` ends, so that it can connect again on the next event loop.
+
+    Otherwise it keeps a connection that no loop serves. An app that has not imported MCP tools has none to fix.
+    """
+    if module := sys.modules.get("agent_framework._mcp"):
+        _close_when_cancelled(module.MCPTool)
+
+
+@functools.cache
+def _close_when_cancelled(tools: Any) -> None:
+    hold_connection = tools._run_lifecycle_owner
+
+    async def hold_then_close(tool: Any) -> None:
+        try:
+            await hold_connection(tool)
+        except asyncio.CancelledError:
+            # Only this task can close the connection. Its transport has been cancelled too, and until that is closed,
+            # it cancels whatever else this task waits for.
+            with contextlib.suppress(asyncio.CancelledError, Exception):
+                await tool._exit_stack.aclose()
+            await tool._close_on_owner()
+            # A lock or an event belongs for good to the first loop that had to wait for it.
+            for name, value in list(vars(tool).items()):
+                if isinstance(value, asyncio.Lock | asyncio.Event):
+                    setattr(tool, name, fresh := type(value)())
+                    if isinstance(value, asyncio.Event) and isinstance(fresh, asyncio.Event) and value.is_set():
+                        fresh.set()
+            raise
+
+    tools._run_lifecycle_owner = hold_then_close
 
 
 def runs_on_the_loop(tool: FunctionTool) -> bool:
