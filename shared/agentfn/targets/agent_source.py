@@ -13,6 +13,7 @@ from agentfn.blocking import resolve
 from agentfn.errors import SetupError
 from agentfn.targets import framework
 from agentfn.targets.composition import refuse_nested_approvals, refuse_shared_state, stateful_parts
+from agentfn.targets.storage_rules import refuse_outside_storage
 
 AgentFactory = Callable[[], SupportsAgentRun | Awaitable[SupportsAgentRun]]
 
@@ -36,6 +37,7 @@ class AgentSource:
                 raise SetupError(f"`{name}` has per_turn=True, so it needs a factory: pass `lambda: Agent(...)`.")
             refuse_shared_state(name, self._require_agent(agent), agent)
             refuse_nested_approvals(name, agent)
+            refuse_outside_storage(name, agent)
         elif not callable(agent):
             raise SetupError(f"`{name}` must be an agent, or a function that returns one.")
 
@@ -108,6 +110,7 @@ class AgentSource:
         agent = self._require_agent(await resolve(self._given()))
         if not self._checked:
             refuse_nested_approvals(self._name, agent)
+            refuse_outside_storage(self._name, agent)
             if stateful_parts(agent):
                 refuse_shared_state(self._name, agent, await resolve(self._given()))
                 self._per_turn = True
