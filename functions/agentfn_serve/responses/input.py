@@ -1,6 +1,8 @@
 """A request's items as messages and answers."""
 
 import asyncio
+import contextlib
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +10,7 @@ import msgspec
 from agent_framework import Message
 from msgspec import Struct
 
-from agentfn import Invalid, Space, TooLarge, attached_reasoning, digest, limits, locate_item, paused_turn
+from agentfn import Invalid, NotFound, Space, TooLarge, attached_reasoning, digest, limits, locate_item, paused_turn
 from agentfn_serve.openai_wire.contents import function_call, function_result, read_contents, read_role
 from agentfn_serve.openai_wire.fields import parse, required, unsupported, word
 from agentfn_serve.responses.listing import no_such_item, stored_items
@@ -57,6 +59,26 @@ async def read_items(space: Space, given: str | list[Any] | None, param: str) ->
     items = {at: parse(value, _Item, at) for at, value in unpacked(found).items()}
     if references := {at: required(item.id, f"{at}.id") for at, item in items.items() if item.kind == "item_reference"}:
         items |= await _referenced(space, references)
+    return await _with_reasons(space, items)
+
+
+async def _with_reasons(space: Space, items: dict[str, _Item]) -> dict[str, _Item]:
+    """The Vercel AI SDK follows a refusal with its reason, as the result of a call whose id the SDK made up."""
+    pairs = [
+        (refusal, at)
+        for (_, refusal), (at, item) in itertools.pairwise(items.items())
+        if refusal.approve is False and item.kind == "function_call_output" and not paused_turn(item.call_id or "")
+    ]
+    if not pairs:
+        return items
+    real = {item.call_id for item in items.values() if item.kind == "function_call"}
+    with contextlib.suppress(NotFound, Invalid):
+        asker = await space.turn(paused_turn(pairs[-1][0].approval_request_id or "") or "")
+        real |= {pause.id for pause in asker.pauses}
+    for refusal, at in pairs:
+        if items[at].call_id not in real and isinstance(reason := items[at].output, str):
+            refusal.reason = refusal.reason or reason
+            del items[at]
     return items
 
 

@@ -136,3 +136,18 @@ def test_step_events_are_sent_only_on_request(http):
 
     assert steps() == []
     assert steps(include=["agentfn.steps"]) == [("write", False), ("write", True), ("review", False), ("review", True)]
+
+
+def test_a_result_after_a_refusal_is_its_reason_unless_a_call_waits_for_it(client, model):
+    tools = [{"type": "function", "name": "locate", "parameters": {"type": "object", "properties": {}}}]
+    asked = client.responses.create(model="support", input='/call refund {"order": "A1"}\n/call locate', tools=tools)
+    request, call = sorted(asked.output, key=lambda item: item.type, reverse=True)
+    refused = {"type": "mcp_approval_response", "approval_request_id": request.id, "approve": False}
+    results = [
+        {"type": "function_call_output", "call_id": call_id, "output": text}
+        for call_id, text in (("P9tITseJd39QAZE4", "too dear"), (call.call_id, "Oslo"))
+    ]
+    for sent, reason in ((results[1:], False), (results, True)):
+        client.responses.create(model="support", previous_response_id=asked.id, input=[refused, *sent], tools=tools)
+        heard = model.requests[-1].texts("tool")
+        assert ("Oslo" in heard, "too dear" in str(heard)) == (True, reason)
