@@ -46,6 +46,7 @@ from agentfn.shared_rows import SharedRow, SharedRows
 from agentfn.space import Space
 from agentfn.tables import Table
 from agentfn.turn import (
+    CallPreview,
     Citation,
     Ended,
     Event,
@@ -54,6 +55,7 @@ from agentfn.turn import (
     Pause,
     Reasoning,
     Restarted,
+    SharedPreview,
     Started,
     Step,
     Text,
@@ -84,6 +86,7 @@ __all__ = [
     "AgentfnError",
     "Authenticate",
     "Busy",
+    "CallPreview",
     "Caller",
     "Citation",
     "ClientTool",
@@ -117,6 +120,7 @@ __all__ = [
     "Schedule",
     "Settings",
     "SetupError",
+    "SharedPreview",
     "SharedRow",
     "SharedRows",
     "Space",

@@ -55,6 +55,8 @@ class TurnArguments(TypedDict, total=False):
     background: bool | None
     match_transcript: bool | None
     """The input is the client's whole transcript. The thread goes on from the last turn that it matches."""
+    previews: bool | None
+    """A foreground stream also has `CallPreview` and `SharedPreview` events. They are not stored."""
     context: str | None
     """Text that the model sees in this turn only."""
     shared: Any
@@ -100,6 +102,7 @@ class TurnRequest:
     keep: Literal["all", "pauses", "nothing"] = "all"
     background: bool = False
     match_transcript: bool = False
+    previews: bool = False
     context: str | None = None
     shared: bytes = b"null"
     extra: bytes = b"{}"
@@ -174,6 +177,7 @@ def make_request(
         keep=keep,
         background=bool(arguments.get("background")),
         match_transcript=bool(arguments.get("match_transcript")),
+        previews=bool(arguments.get("previews")),
         context=arguments.get("context") or None,
         shared=_json(arguments.get("shared"), "shared"),
         extra=_json(arguments.get("extra") or {}, "extra"),

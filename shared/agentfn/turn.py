@@ -245,7 +245,23 @@ class Ended(Struct, frozen=True):
     turn: Turn
 
 
-Event = Started | Part | Restarted | Ended
+class CallPreview(Struct, frozen=True):
+    """A piece of a call's arguments, as the model writes them. The `ToolCall` or the `Pause` has them whole."""
+
+    call_id: str
+    name: str
+    arguments: str
+    pause_id: str | None = None
+    """For a client's tool, the id that its pause will have."""
+
+
+class SharedPreview(Struct, frozen=True):
+    """A tool or a step has changed the shared state to this."""
+
+    shared: Any
+
+
+Event = Started | Part | Restarted | CallPreview | SharedPreview | Ended
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,11 +10,13 @@ from starlette.responses import Response
 
 from agentfn import (
     AgentfnError,
+    CallPreview,
     Citation,
     Ended,
     Event,
     File,
     Reasoning,
+    SharedPreview,
     Started,
     Step,
     Text,
@@ -64,6 +66,11 @@ class Encoder:
         """The assistant message that the next tool call belongs to."""
         self._steps = Counter[str]()
         self._calls = CallIds("")
+        self._writing: dict[str, tuple[str, list[str]]] = {}
+        """The calls that are open, by the model's id or their pause's: the id shown, and the arguments sent."""
+        self._calls_shown = 0
+        self._held_back = input.open_calls()
+        self._state = input.state
         self._approved: set[str] = set()
         """The interrupts whose tools have run in this turn."""
         self.too_late: Sequence[str] = ()
@@ -105,7 +112,13 @@ class Encoder:
             if isinstance(event, Text) and event.citations:
                 self._closing += b"".join([self._about(event, "citation", each) for each in event.citations])
             return b"%s%s%s}\n\n" % (opening, self._delta, _json(event.text)) if event.text else opening
+        if isinstance(event, SharedPreview):  # It may come in the middle of a message.
+            return self._new_state(event.shared)
         return self._close() + self._other(event)
+
+    def _new_state(self, state: Any) -> bytes:
+        before, self._state = self._state, state
+        return b"" if state in (None, before) else sse({"type": "STATE_SNAPSHOT", "snapshot": state})
 
     def _about(self, text: Text, name: str, source: Citation | None = None) -> bytes:
         """AG-UI's messages have no field for a source or a refusal, so a custom event follows the message."""
@@ -119,8 +132,10 @@ class Encoder:
                 return self._started()
             case ToolCall(approval_id=str()):
                 self._approved.add(self._calls.of_call(event))
+            case CallPreview():
+                return self._preview(event)
             case ToolCall():
-                return self._call(self._calls.of_call(event), event.name, event.arguments, event.part)
+                return self._server_call(event)
             case ToolResult():
                 return self._result(self._calls.latest(event.call_id), event.result, event.part)
             case File():
@@ -158,14 +173,42 @@ class Encoder:
         closing, self._closing, self._part = self._closing, b"", -1
         return closing
 
-    def _call(self, call_id: str, name: str, arguments: str, suffix: int | str) -> bytes:
-        self._parent = self._parent or item_id("msg", self._turn_id, suffix)
-        call = {"toolCallId": call_id}
-        return (
-            sse({"type": "TOOL_CALL_START", **call, "toolCallName": name, "parentMessageId": self._parent})
-            + sse({"type": "TOOL_CALL_ARGS", **call, "delta": arguments})
-            + sse({"type": "TOOL_CALL_END", **call})
-        )
+    def _preview(self, piece: CallPreview) -> bytes:
+        key, opening = piece.pause_id or piece.call_id, b""
+        if key not in self._writing:
+            self._writing[key] = (piece.pause_id or self._calls.new(piece.call_id), [])
+            opening = self._start_call(self._writing[key][0], piece.name)
+        shown, sent = self._writing[key]
+        sent.append(piece.arguments)
+        return opening + sse({"type": "TOOL_CALL_ARGS", "toolCallId": shown, "delta": piece.arguments})
+
+    def _server_call(self, call: ToolCall) -> bytes:
+        if call.call_id in self._writing:
+            return self._end_call(call.call_id, call.arguments)
+        # A call that was made beside one that paused has been shown in the run before.
+        for earlier in reversed(self._held_back):
+            if earlier.id.startswith(CallIds.stem(call.call_id)) and earlier.function.name == call.name:
+                self._held_back.remove(earlier)
+                self._calls.adopt(call.call_id, earlier.id)
+                return b""
+        return self._call(self._calls.new(call.call_id), call.name, call.arguments)
+
+    def _call(self, call_id: str, name: str, arguments: str) -> bytes:
+        opening = b"" if call_id in self._writing else self._start_call(call_id, name)
+        self._writing.setdefault(call_id, (call_id, []))
+        return opening + self._end_call(call_id, arguments)
+
+    def _start_call(self, call_id: str, name: str) -> bytes:
+        self._calls_shown += 1
+        self._parent = self._parent or item_id("msg", self._turn_id, f"c{self._calls_shown}")
+        fields = {"toolCallId": call_id, "toolCallName": name, "parentMessageId": self._parent}
+        return sse({"type": "TOOL_CALL_START", **fields})
+
+    def _end_call(self, key: str, arguments: str) -> bytes:
+        shown, pieces = self._writing.pop(key)
+        rest = arguments.removeprefix(sent) if arguments.startswith(sent := "".join(pieces)) else ""
+        more = sse({"type": "TOOL_CALL_ARGS", "toolCallId": shown, "delta": rest}) if rest else b""
+        return more + sse({"type": "TOOL_CALL_END", "toolCallId": shown})
 
     def _result(self, call_id: str, content: str, suffix: int | str) -> bytes:
         self._parent = None
@@ -196,9 +239,10 @@ class Encoder:
         events += self._answered(turn)
         if self.moved_on:
             return b"".join([*events, *map(sse, self._as_it_stands(self.moved_on))])
-        events += [self._call(pause.id, pause.name, pause.arguments, "asks") for pause in turn.pauses]
+        events += [self._call(pause.id, pause.name, pause.arguments) for pause in turn.pauses]
+        events += [self._end_call(key, "") for key in list(self._writing)]
         if turn.shared is not None:
-            events.append(sse({"type": "STATE_SNAPSHOT", "snapshot": turn.shared}))
+            events.append(self._new_state(turn.shared))
         finished = {"type": "RUN_FINISHED", **self.ids, "outcome": _outcome(turn), **usage}
         return b"".join([*events, sse(finished | _result(turn))])
 

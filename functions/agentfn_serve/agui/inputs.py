@@ -10,7 +10,7 @@ import msgspec
 from agent_framework import Content, Message
 from msgspec import Struct
 
-from agentfn import ClientTool, Invalid, TurnArguments, limits, locate_item, paused_turn
+from agentfn import ClientTool, Invalid, TurnArguments, json_or_text, limits, locate_item, paused_turn
 from agentfn_serve.web import as_text
 from agentfn_serve.web.attachments import attachment, link
 
@@ -92,6 +92,11 @@ class RunInput(_Wire, frozen=True):
                 messages.append(message)
         return _with_unknown_outcomes(messages, {tool.name for tool in self.tools or ()})
 
+    def open_calls(self) -> list[Call]:
+        """The calls that the client has been shown, and has no result for."""
+        answered = {entry.tool_call_id for entry in self.messages or ()}
+        return [call for entry in self.messages or () for call in entry.tool_calls or () if call.id not in answered]
+
     def own_messages(self) -> list[dict[str, Any]]:
         """The system and developer messages. They are not stored, and a snapshot must not take them from the client."""
         return [
@@ -105,6 +110,7 @@ class RunInput(_Wire, frozen=True):
             "thread": self.thread_id,
             "idempotency_key": self.run_id,
             "match_transcript": True,
+            "previews": True,
             "options": {"tools": self.tools or None, "instructions": self._instructions() or None},
             "context": self._context(),
             "shared": {} if self.state is None else self.state,
@@ -170,11 +176,14 @@ def _with_unknown_outcomes(messages: list[Message], frontend_tools: Collection[s
     for message in reversed(messages):
         spoke = spoke or message.role == "user"
         answered.update(content.call_id for content in message.contents if content.type == "function_result")
-        for call in message.contents if spoke and message.role == "assistant" else ():
-            waiting = call.call_id and call.call_id not in answered
-            if waiting and call.name not in frontend_tools and not paused_turn(call.call_id or ""):
+        for call in list(message.contents) if spoke and message.role == "assistant" else ():
+            if not call.call_id or call.call_id in answered or paused_turn(call.call_id):
+                continue
+            if isinstance(json_or_text(as_text(call.arguments)), str):  # It was cut off while it was written.
+                message.contents.remove(call)
+            elif call.name not in frontend_tools:
                 completed.append(Message("tool", [Content.from_function_result(call.call_id or "", result=_STOPPED)]))
-        completed.append(message)
+        completed += [message] if message.contents else []
     return completed[::-1]
 
 

@@ -1,6 +1,7 @@
 """A thread's history as AG-UI messages, with the ids that its runs gave them, so that a client can go on from it."""
 
 import base64
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -73,8 +74,10 @@ def _part(content: Content) -> Json | None:
 
 def _output(turn: Turn, asked: dict[str, Pause]) -> list[Json]:
     messages, ids = list[Json](), CallIds(turn.id)
+    numbers = itertools.count(1)
 
-    def add_call(suffix: int | str, call: Json) -> None:
+    def add_call(call: Json) -> None:
+        suffix = f"c{next(numbers)}"
         if not messages or messages[-1]["role"] != "assistant":
             messages.append({"id": item_id("msg", turn.id, suffix), "role": "assistant"})
         messages[-1].setdefault("toolCalls", []).append(call)
@@ -88,12 +91,12 @@ def _output(turn: Turn, asked: dict[str, Pause]) -> list[Json]:
                 messages.append({"id": item_id("rs", turn.id, part.part), "role": "reasoning", "content": part.text})
             case ToolCall():
                 if (shown := ids.of_call(part)) != part.approval_id:
-                    add_call(part.part, _call(shown, part.name, part.arguments))
+                    add_call(_call(shown, part.name, part.arguments))
             case ToolResult():
                 messages.append(_result(item_id("out", turn.id, part.part), ids.latest(part.call_id), part.result))
     for pause in turn.pauses:
         if pause.id not in asked:
-            add_call("asks", _call(pause.id, pause.name, pause.arguments))
+            add_call(_call(pause.id, pause.name, pause.arguments))
     return messages
 
 

@@ -16,6 +16,7 @@ from agentfn.errors import Unavailable
 from agentfn.request import TurnRequest
 from agentfn.targets.base import Target
 from agentfn.targets.output import Output
+from agentfn.targets.previews import Previews
 from agentfn.threads import views
 from agentfn.turn import Ended, Event, Started, Turn
 
@@ -26,10 +27,11 @@ async def run_foreground(
     """The turn runs in a task of its own, so that a caller who leaves stops it at a safe point."""
     stop = Stop(min(engine.settings.turn_seconds, request.seconds or engine.settings.turn_seconds))
     feed = Feed()
-    task = asyncio.create_task(
-        _run(engine, target, request, stop, _ToCaller(feed, streaming, engine.settings.busy_seconds, follow_ups))
-    )
-    task.add_done_callback(lambda _: feed.close())
+    caller = _ToCaller(feed, streaming, engine.settings.busy_seconds, follow_ups)
+    if request.previews:
+        caller.output.previews = Previews(feed.put, request.shared)
+    task = asyncio.create_task(_run(engine, target, request, stop, caller))
+    task.add_done_callback(lambda _: caller.close())
     try:
         async for batch in feed.batches():
             yield batch
@@ -59,8 +61,15 @@ class _ToCaller(Listener):
         self._has_started = True
         self._feed.put(Started(turn))
 
+    def close(self) -> None:
+        if self.output.previews:
+            self.output.previews.close()
+        self._feed.close()
+
     def ended(self, turn: Turn) -> None:
         """A turn that did not run here, such as the one that a retry repeats, is sent whole."""
+        if self.output.previews:
+            self.output.previews.close()
         for event in [Ended(turn)] if self._has_started else views.replay(turn):
             self._feed.put(event)
 

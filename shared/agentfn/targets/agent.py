@@ -17,7 +17,7 @@ from agentfn.models.window import PINNED
 from agentfn.request import TurnRequest
 from agentfn.targets import framework
 from agentfn.targets.agent_history import SOURCE, History, added_without_agent, has_own_history, is_replaced, said_in
-from agentfn.targets.agent_pauses import Answers, asked_by, hand_over, read_answers, still_asked
+from agentfn.targets.agent_pauses import Answers, allow_previews, asked_by, hand_over, read_answers, still_asked
 from agentfn.targets.agent_source import AgentSource
 from agentfn.targets.answers import Decision
 from agentfn.targets.attachments import apis_of, deliverable
@@ -149,6 +149,8 @@ class _PreparedAgent:
         if context.interruptible:
             self._allow_interruption(context, open_calls, has_answers=bool(responses or turn.request.resolves))
         context.announces_tools = context.output.streaming
+        if context.output.previews and not self.referrals:
+            allow_previews(context.output.previews, turn, agent, self.options)
         format = options.get("response_format") or getattr(agent, "default_options", {}).get("response_format")
         context.output.structured = structured = bool(format) and format != {"type": "text"}
         if isinstance(agent, RawAgent):

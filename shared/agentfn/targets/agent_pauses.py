@@ -1,11 +1,12 @@
 """An agent's pauses: recording what it asks for, reading the caller's answers, and giving those to the agent."""
 
-from collections.abc import Collection
+import functools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from agent_framework import AgentResponse, ChatMiddlewareLayer, Content, Message, RawAgent
+from agent_framework import AgentResponse, ChatMiddlewareLayer, Content, FunctionTool, Message, RawAgent
 from msgspec.structs import replace
 
 from agentfn.errors import TurnFailed
@@ -26,6 +27,7 @@ from agentfn.targets.answers import (
 from agentfn.targets.attachments import Api, deliverable
 from agentfn.targets.base import TurnContext, TurnInput
 from agentfn.targets.guard import UNKNOWN_OUTCOME, chat_agents_in
+from agentfn.targets.previews import Previews
 from agentfn.threads.ledger import Verdict
 from agentfn.threads.records import Asked
 from agentfn.transcript import NO_RESULT
@@ -36,12 +38,10 @@ def asked_by(turn: TurnInput, agent: Any, response: AgentResponse[Any]) -> list[
     called = any(content.type == "function_call" for message in response.messages for content in message.contents)
     # Middleware may ask about one batch of calls over several turns.
     origin = turn.past.asked[0].origin if turn.past.asked and not called else turn.ref.position
-    # A client that keeps its own transcript never saw the approved call, so it must come back to this turn.
-    all_ours = turn.request.keep == "pauses" and bool(turn.past.asked)
     for request in response.user_input_requests:
         if request.type == "text":  # A remote agent's question, which the next message answers.
             continue
-        ours = all_ours or request.type == "function_approval_request"
+        ours = _must_come_back(turn) or request.type == "function_approval_request"
         taken = [each.pause.id for each in asked.values()]
         asked_id = pause_id(turn.ref, len(asked)) if ours else unused_call_id(turn, request.call_id or "", taken)
         pause = call_pause(asked_id, request)
@@ -55,6 +55,20 @@ def asked_by(turn: TurnInput, agent: Any, response: AgentResponse[Any]) -> list[
         first = pauses[0].pause  # Nothing is stored, so what the model needs back must travel with the caller.
         pauses[0] = replace(pauses[0], pause=replace(first, attached=pack(response.messages, first.id)))
     return pauses
+
+
+def _must_come_back(turn: TurnInput) -> bool:
+    """A client that keeps its own transcript never saw the approved call, so any result must come back to this turn."""
+    return turn.request.keep == "pauses" and bool(turn.past.asked)
+
+
+def allow_previews(previews: Previews, turn: TurnInput, agent: Any, options: Mapping[str, Any]) -> None:
+    """Name the tools whose calls are certain to be shown, and under a known id. An approval is shown only whole."""
+    own = getattr(agent, "default_options", {}).get("tools", ())
+    functions = (tool for tool in own if isinstance(tool, FunctionTool) and not tool.declaration_only)
+    previews.server_tools = {tool.name for tool in functions if tool.approval_mode != "always_require"}
+    previews.client_tools = set() if _must_come_back(turn) else {tool.name for tool in options.get("tools", ())}
+    previews.pause_id = functools.partial(unused_call_id, turn)
 
 
 def unused_call_id(turn: TurnInput, call_id: str, taken: Collection[str] = ()) -> str:

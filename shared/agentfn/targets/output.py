@@ -9,6 +9,7 @@ from agent_framework import Content
 from msgspec.structs import replace
 
 from agentfn.messages import PHASE, is_refusal
+from agentfn.targets.previews import Previews
 from agentfn.turn import Citation, File, Part, Reasoning, Restarted, Step, Text, ToolCall, ToolResult
 
 
@@ -63,6 +64,7 @@ class Output:
         """How many parts have been started."""
         self.structured = False
         """The answer must be JSON, so anything else that the model says is kept apart from it."""
+        self.previews: Previews | None = None
         self._emit = emit
         self._events: list[Part | Restarted] = []
         self._speaking: tuple[object, ...] | None = None
@@ -124,6 +126,8 @@ class Output:
             self._events = [Text(last.part, answer, last.author) if part is last else part for part in kept]
 
     def step(self, name: str, *, done: bool) -> None:
+        if self.previews:
+            self.previews.send_shared()
         self._add(Step(self._next(), name, done))
 
     def cut(self) -> None:
@@ -176,6 +180,8 @@ class Output:
                 fragments = []
             fragments.append(arguments_text(call.arguments))
         self._calls[call_id] = (call.name or name, fragments)
+        if self.previews and call.arguments:
+            self.previews.call_grew(call_id, call.name or name, fragments)
 
     def _announce(self, call_id: str, author: str | None) -> bool:
         if call_id not in self._announced:
@@ -187,6 +193,9 @@ class Output:
                 arguments = "".join(fragments) or arguments
             self._add(ToolCall(self._next(), call_id, name, arguments, author, approval_id))
             self._announced.add(call_id)
+        if self.previews:
+            self.previews.call_shown(call_id)
+            self.previews.send_shared()
         return True
 
     def _result(self, result: Content, author: str | None) -> None:

@@ -33,6 +33,16 @@ async def wait() -> str:
     return "done"
 
 
+@tool
+async def count_up(signal: str) -> str:
+    """Report progress, and wait until the file is there."""
+    current_turn().shared["progress"] = 1
+    while not Path(signal).exists():  # noqa: ASYNC110, ASYNC240
+        await asyncio.sleep(0.02)
+    current_turn().shared["progress"] = 2
+    return "counted"
+
+
 @chat_middleware
 async def one_call_id(context, call_next):
     """Some models give the first call of every reply the same id."""
@@ -74,7 +84,7 @@ def counter():
     return builder.add_edge(split, count).build()
 
 
-host.add_agent("shop", lambda: Agent(client=model_client(), tools=[add_item, pay, wait]))
+host.add_agent("shop", lambda: Agent(client=model_client(), tools=[add_item, pay, wait, count_up]))
 host.add_agent("repeater", lambda: Agent(client=model_client(), tools=[track], middleware=[one_call_id]))
 host.add_agent("thinker", thinker)
 host.add_agent("forgetful", lambda: Agent(client=model_client()), store=False)

@@ -43,16 +43,11 @@ def test_a_page_reloads_its_messages_state_and_interrupts_and_goes_on(chat, mode
     run = reloaded.run()
     assert run.kinds == ["RUN_STARTED", "STATE_SNAPSHOT", "MESSAGES_SNAPSHOT", "RUN_FINISHED"]
     assert (reloaded.state, run.interrupts, len(model.requests)) == (talk.state, interrupts, asked)
-    assert _shape(reloaded.messages) == _shape(talk.messages)
+    assert reloaded.messages == talk.messages
     assert reloaded.resume(interrupts[0], YES).text == "results: paid"
     reloaded.state = {}
     reloaded.say("thanks")
     assert model.requests[-1].texts("user")[2:] == [pay(receipt), pay(receipt), "thanks"]
-
-
-def _shape(messages):
-    """All but the ids of messages that only hold calls."""
-    return [each if each.get("content") else {**each, "id": None} for each in messages]
 
 
 def test_a_reloaded_page_can_give_a_frontend_result_and_edit_a_message_that_was_stored_changed(chat, http, model):
