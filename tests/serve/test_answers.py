@@ -71,8 +71,8 @@ def events_of(response):
     return [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
 
 
-async def a2a_answer(http, stream, text):
-    message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": [{"text": text}]}
+async def a2a_answer(http, stream, text, **more):
+    message = {**more, "messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": [{"text": text}]}
     call = {"method": "SendStreamingMessage" if stream else "SendMessage", "params": {"message": message}}
     response = await http.post("/a2a/a", json={"jsonrpc": "2.0", "id": 1, **call}, headers={"A2A-Version": "1.0"})
     if not stream:
@@ -81,8 +81,8 @@ async def a2a_answer(http, stream, text):
     return [update for update in updates if update][-1]["artifact"]
 
 
-async def mcp_result(http, text):
-    call = {"method": "tools/call", "params": {"name": "a", "arguments": {"message": text}}}
+async def mcp_result(http, text, **more):
+    call = {"method": "tools/call", "params": {"name": "a", "arguments": {"message": text, **more}}}
     headers = {"accept": "application/json, text/event-stream", "mcp-protocol-version": "2025-11-25"}
     response = await http.post("/mcp", json={"jsonrpc": "2.0", "id": 1, **call}, headers=headers)
     return (events_of(response) or [response.json()])[-1]["result"]
@@ -151,3 +151,40 @@ async def test_neither_words_nor_a_file_before_a_structured_answer_break_it(clie
     message = await complete(client, stream, script, response_format=Tide)
     assert message.parsed == Tide(hour=6)
     assert message.reasoning_content.startswith("Let me look.")
+
+
+@pytest.mark.parametrize(("item", "left"), [(0, ["message"]), (1, ["mcp_call", "message"])], ids=["call", "file"])
+async def test_a_tools_file_can_be_deleted_alone_or_with_its_call(client, model, item, left):
+    response, _ = await respond(client, False, "/call chart\n/say Done.", conversation="t")
+    await client.conversations.items.delete(response.output[item].id, conversation_id="t")
+    assert [each.type for each in (await client.responses.retrieve(response.id)).output] == left
+    await respond(client, False, "next", conversation="t")
+    assert PIXEL not in str(model.requests[-1].body)
+    assert model.requests[-1].texts("tool") == ["Drawn."] * item
+
+
+async def test_deleted_commentary_leaves_the_models_history(client, model):
+    script = '/comment Let me look.\n/say {"hour": 6}'
+    response, _ = await respond(client, True, script, text_format=Tide, conversation="t")
+    assert ([item.phase for item in response.output], response.output_parsed) == (
+        ["commentary", "final_answer"],
+        Tide(hour=6),
+    )
+    await client.conversations.items.delete(response.output[0].id, conversation_id="t")
+    await respond(client, False, "next", conversation="t")
+    assert model.requests[-1].texts("assistant") == ['{"hour": 6}']
+
+
+@streamed_or_not
+async def test_each_protocol_says_how_many_turns_were_left_out(client, http, model, stream):
+    old = [{"role": role, "content": "x" * 400} for role in ("user", "assistant")]
+    transcript, model.context = [*old, {"role": "user", "content": "/say OK"}], 100
+    response, _ = await respond(client, stream, transcript, conversation="t")
+    assert response.agentfn["turns_left_out"] == 1
+    with pytest.raises(openai.BadRequestError, match="context"):
+        await respond(client, False, "/say OK", conversation="t", truncation="disabled")
+    completion = await client.chat.completions.create(model="a", messages=transcript, stream=stream)
+    last = [chunk async for chunk in completion][-1] if stream else completion
+    assert last.agentfn == {"turns_left_out": 1}
+    assert (await a2a_answer(http, stream, "/say OK", contextId="t"))["metadata"] == {"turnsLeftOut": 1}
+    assert (await mcp_result(http, "/say OK", thread_id="t"))["structuredContent"]["turns_left_out"] == 1

@@ -68,7 +68,8 @@ def answer_artifact(turn: Turn, part: wire.Part) -> wire.Artifact:
 def describe(answer: wire.Artifact | wire.Message, turn: Turn) -> None:
     """Add what is known of the answer once it has ended."""
     citations = [source_fields(source) for source in turn.citations]
-    for name, value in (("cutShort", turn.cut_short), ("refusal", turn.refused), ("citations", citations)):
+    known = {"cutShort": turn.cut_short, "refusal": turn.refused, "citations": citations, "turnsLeftOut": turn.left_out}
+    for name, value in known.items():
         if value:
             answer.metadata.update({name: value})
 

@@ -23,6 +23,7 @@ OUTPUT_SCHEMA: Json = {
         "files": {"type": "array", "items": {"type": "object"}, "description": "The files in the content."},
         "pauses": {"type": "array", "items": {"type": "object"}, "description": "What a paused turn waits for."},
         "cut_short": {"type": "string", "description": "Why the answer is not whole."},
+        "turns_left_out": {"type": "integer", "description": "How many old turns the model had no room for."},
         "citations": {"type": "array", "items": {"type": "object"}, "description": "The answer's sources."},
         "refusal": {"type": "boolean", "description": "The model declined, and the text says why."},
     },
@@ -50,6 +51,7 @@ def of_turn(exchange: Exchange, turn: Turn, note: str = "") -> Json:
         "files": [_file_entry(file) for file in files] or None,
         "pauses": [_pause_entry(pause) for pause in turn.pauses] or None,
         "cut_short": turn.cut_short,
+        "turns_left_out": turn.left_out or None,
         "citations": [source_fields(source) for source in turn.citations] or None,
         "refusal": turn.refused or None,
     }

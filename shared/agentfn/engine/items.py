@@ -1,5 +1,6 @@
 """Taking one message or one part out of an ended turn, from what callers see and from what models see alike."""
 
+from itertools import takewhile
 from typing import Literal
 
 import msgspec
@@ -38,10 +39,15 @@ def without_part(row: TurnRow, number: int) -> TurnRow:
         doomed = _call_and_result(parts, gone)
     if isinstance(gone, Text | Reasoning):
         changed = _without_text(contents, parts, gone)
+    elif isinstance(gone, File) and gone.call_id:
+        changed = _without_tools_file(contents, gone)
     else:
         changed = {id(content): None for part in doomed for content in _content_of(contents, parts, part)}
     for message in reply:
         message.contents = [kept for each in message.contents if (kept := changed.get(id(each), each)) is not None]
+    if isinstance(doomed[-1], ToolResult):  # Its files follow it.
+        after = parts[parts.index(doomed[-1]) + 1 :]
+        doomed += takewhile(lambda part: isinstance(part, File) and part.call_id is not None, after)
     output = msgspec.json.encode([part for part in parts if part not in doomed])
     return replace(
         row, output=output, reply=encode_messages(reply), value=b"null" if isinstance(gone, Text) else row.value
@@ -71,6 +77,15 @@ def _content_of(contents: list[Content], parts: list[Part], part: Part) -> list[
     return [each for each in reversed(contents) if (each.type, each.call_id) == (kind, part.call_id)][index : index + 1]
 
 
+def _without_tools_file(contents: list[Content], gone: File) -> dict[int, Content | None]:
+    """The result that held the file, with the rest of what the tool returned."""
+    for result in (each for each in contents if each.call_id == gone.call_id):
+        if file := next((item for item in result.items or () if item.uri == gone.uri), None):
+            result.items = [item for item in result.items or () if item is not file]
+            return {id(result): result}
+    return {}
+
+
 def _holds_file(content: Content, uri: str) -> bool:
     outputs = content.outputs if isinstance(content.outputs, list) else [content.outputs]
     return any(getattr(each, "uri", None) == uri for each in (content, *outputs))
@@ -78,12 +93,12 @@ def _holds_file(content: Content, uri: str) -> bool:
 
 def _without_text(contents: list[Content], parts: list[Part], gone: Text | Reasoning) -> dict[int, Content | None]:
     """What each of the reply's texts becomes, by its `id`. Joined, the texts and the parts are the same characters."""
-    if isinstance(gone, Text) and gone.progress:
+    if _is_a_steps_progress(gone):
         return {}
     kind: Literal["text", "text_reasoning"] = "text" if isinstance(gone, Text) else "text_reasoning"
     texts = [content for content in contents if content.type == kind]
     shown = [each for each in parts if isinstance(each, Text | Reasoning) and type(each) is type(gone)]
-    shown = [each for each in shown if not getattr(each, "progress", False)]
+    shown = [each for each in shown if not _is_a_steps_progress(each)]
     if "".join(content.text or "" for content in texts) != "".join(part.text for part in shown):
         # Middleware or a format changed the answer. What the model itself said cannot be lined up, so all of it goes.
         return dict.fromkeys(map(id, texts))
@@ -96,3 +111,8 @@ def _without_text(contents: list[Content], parts: list[Part], gone: Text | Reaso
             changed[id(content)] = Content(kind, text=rest) if rest else None
         offset += len(text)
     return changed
+
+
+def _is_a_steps_progress(part: Text | Reasoning) -> bool:
+    """History does not have that. It does have what an agent said before its structured answer."""
+    return isinstance(part, Text) and part.progress and part.author is not None

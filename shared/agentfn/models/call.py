@@ -163,7 +163,7 @@ class _Call:
         if self._provider is OTHER:
             return False
         messages = window.apply(self._messages)
-        if gives := concede(problem, self._provider, messages, self._options, self._gives):
+        if gives := concede(problem, self._provider, messages, self._options, self._gives, window):
             self._gives = gives
             return True
         worth_it = error.retry if isinstance(error, BadReply) and error.body is None else problem.transient
@@ -175,7 +175,11 @@ class _Call:
         return True
 
     def _meaning(self, error: Exception, problem: Problem, begun: bool) -> AgentfnError | None:
-        if known := (None if begun else callers_fault(problem, self._messages, self._turn.asked)) or problem.meaning:
+        turn = self._turn
+        if (
+            known := (None if begun else callers_fault(problem, self._messages, turn.asked, turn.window))
+            or problem.meaning
+        ):
             return known
         if bad := next((each for each in causes(error) if isinstance(each, BadReply)), None):
             return bad.error
@@ -185,6 +189,8 @@ class _Call:
             return unfinished("broke off before its end").error
         if "JSONDecodeError" in problem.kinds or "UnknownApiResponse" in problem.kinds:
             return unreadable().error
+        if problem.status in (400, 422):  # What was learned may be why, if the address now leads to another server.
+            _QUIRKS.pop(self._key, None)
         return TurnFailed("The call to the model failed. The server's log says why.")
 
     def _remember(self) -> None:

@@ -11,10 +11,11 @@ from agentfn.errors import AgentfnError, Invalid
 from agentfn.models.providers.base import NEUTRAL, Provider, is_inline, is_reasoning, without
 from agentfn.models.repair import Concessions, file_name, files_in
 from agentfn.models.reports import Problem
-from agentfn.models.window import current_turn
+from agentfn.models.window import Window, current_turn
 
 _ABOUT_A_FILE = re.compile(
-    r"image|\bfiles?\b|file_|\bpdf|document|audio|video|media.?type|mime|download|\burl\b|multi.?modal", re.IGNORECASE
+    r"image|\bfiles?\b|file_|\bpdf|\bdocuments?\b|audio|video|media.?type|mime|download|\burl\b|multi.?modal",
+    re.IGNORECASE,
 )
 _ON_THE_WIRE = {
     "max_tokens": r"max_?(output_?|completion_)?tokens",
@@ -36,42 +37,47 @@ def quirk_for(option: str, value: object) -> str:
 
 
 def concede(
-    problem: Problem, provider: Provider, messages: Sequence[Message], options: Mapping[str, Any], gives: Concessions
+    problem: Problem,
+    provider: Provider,
+    messages: Sequence[Message],
+    options: Mapping[str, Any],
+    gives: Concessions,
+    window: Window,
 ) -> Concessions | None:
     """One more thing to give up, the smallest first. `None` if nothing could help."""
     refused = problem.status in (400, 404, 422) and problem.meaning is None
     if refused or problem.status == 500:  # llama.cpp answers 500 when a chat template raises.
-        quirks = [quirk for pattern, quirk in provider.quirks if re.search(pattern, problem.said, re.I | re.S)][:1]
+        quirks = [quirk for pattern, quirk in provider.quirks if re.search(pattern, problem.said, re.I | re.S)]
         named = _options_named(problem, options)
         quirks += [quirk_for(name, options[name]) for name in named if _can_do_without(name, options[name])]
         if quirk := next((each for each in quirks if each not in gives.quirks), None):
             return replace(gives, quirks=gives.quirks | {quirk})
-        if named and not quirks:
-            return None
-    start = current_turn(messages)
-    if refused or _is_about_a_file(problem):
-        new, earlier = _files(messages, start)
+    if _is_about_a_file(problem):
+        new, earlier = _files(messages, window)
         if _named(problem, new):
             return None
         earlier = [each for each in earlier if each.uri not in gives.files]
         suspects = _named(problem, earlier) or [each for each in earlier if not is_inline(each)] or earlier
-        if suspects and _is_about_a_file(problem):
+        if suspects:
             return replace(gives, files=gives.files | {each.uri or "" for each in suspects})
     if not refused:
         return None
     if not gives.no_reasoning and any(is_reasoning(each) for message in messages for each in message.contents):
         return replace(gives, no_reasoning=True)  # As when its signature is another model's or another account's.
-    if not gives.plain_history and any(each.type != "text" for one in messages[:start] for each in one.contents):
+    history = messages[: current_turn(messages)]
+    if not gives.plain_history and any(each.type != "text" for message in history for each in message.contents):
         return replace(gives, plain_history=True)
     return None
 
 
-def callers_fault(problem: Problem, messages: Sequence[Message], asked: Collection[str]) -> AgentfnError | None:
+def callers_fault(
+    problem: Problem, messages: Sequence[Message], asked: Collection[str], window: Window
+) -> AgentfnError | None:
     """The refusal of an option that the caller set, or of a file that the caller has just sent."""
     refused = problem.status in (400, 415, 422) and problem.meaning is None
     if refused and (named := _options_named(problem, asked)):
         return Invalid(f"The model refused this `{named[0]}`.", code="option_not_supported", param=named[0])
-    new, _ = _files(messages, current_turn(messages))
+    new, _ = _files(messages, window)
     about_the_input = (problem.report.param or "input").startswith(("input", "messages", "url", "file"))
     if new and (_is_about_a_file(problem) or (refused and about_the_input)):
         names = " or ".join(f"`{file_name(each)}`" for each in (_named(problem, new) or new)[:5])
@@ -96,10 +102,13 @@ def _is_about_a_file(problem: Problem) -> bool:
     return may_be and not filtered and bool(_ABOUT_A_FILE.search(problem.said))
 
 
-def _files(messages: Sequence[Message], start: int) -> tuple[list[Content], list[Content]]:
+def _files(messages: Sequence[Message], window: Window) -> tuple[list[Content], list[Content]]:
     """The files that the caller has just sent, and all others. Once the model has answered, it has taken them."""
-    answered = any(message.role == "assistant" for message in messages[start:])
-    new = [] if answered else files_in(messages[start:])
+    current = messages[current_turn(messages) :]
+    answered = any(message.role == "assistant" for message in current)
+    # A stored message that had no reply stands next to the new one, and is not the caller's to change.
+    stored = {each.uri for each in files_in(window.history)} - {each.uri for each in files_in(window.new)}
+    new = [] if answered else [each for each in files_in(current) if each.uri not in stored]
     sent = {each.uri for each in new}
     return new, [each for each in files_in(messages) if each.uri not in sent]
 

@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from agent_framework import Content, Message
 
@@ -39,8 +40,8 @@ def repair(messages: Sequence[Message], options: Options, provider: Provider, gi
     repaired = list(messages)
     if provider.one_system_message:
         repaired = _gather_instructions(repaired, options)
-    if options.get("conversation_id"):  # The service holds the thread, and is sent only what is new.
-        return repaired
+    if any(map(options.get, ("conversation_id", "conversation", "previous_response_id"))):
+        return [each for each in repaired if each.contents]  # The service holds the thread, and is sent what is new.
     if gives.plain_history:
         start = current_turn(repaired)
         repaired[:start] = map(_as_text, repaired[:start])
@@ -48,8 +49,7 @@ def repair(messages: Sequence[Message], options: Options, provider: Provider, gi
         repaired = _valid_calls(settle(repaired), _NINE if SHORT_IDS in gives.quirks else provider.call_id)
         repaired = [each if _is_plain(each) else _sendable(each, provider, gives) for each in repaired]
         repaired = _without_lone_reasoning([each for each in repaired if each.contents], provider)
-    if provider.one_system_message:
-        repaired = _join_neighbours(repaired, everywhere=ALTERNATING in gives.quirks)
+        repaired = _join_replies(repaired) if provider.one_message_a_reply else repaired
     if provider.user_first_and_last or ALTERNATING in gives.quirks:
         repaired = _between_users(repaired)
     return repaired
@@ -203,30 +203,15 @@ def _without_lone_reasoning(messages: list[Message], provider: Provider) -> list
     return kept[::-1]
 
 
-def _join_neighbours(messages: list[Message], *, everywhere: bool) -> list[Message]:
+def _join_replies(messages: list[Message]) -> list[Message]:
     """A reply's reasoning, text and calls belong in one message, though a caller may send each as its own."""
     joined: list[Message] = []
-    run: list[Message] = []
-    for index, message in enumerate(messages):
-        run.append(message)
-        if index + 1 < len(messages) and messages[index + 1].role == message.role != "tool":
-            continue
-        if len(run) > 1 and (everywhere or any(each.type != "text" for one in run for each in one.contents)):
-            contents = [content for each in run for content in each.contents]
-            if everywhere or message.role == "assistant":
-                run = [with_contents(message, _one_text(contents))]
+    for role, group in groupby(messages, lambda message: message.role):
+        run = list(group)
+        if role == "assistant" and len(run) > 1 and not all(map(_is_plain, run)):
+            run = [with_contents(run[-1], [content for message in run for content in message.contents])]
         joined += run
-        run = []
     return joined
-
-
-def _one_text(contents: list[Content]) -> list[Content]:
-    """The Chat Completions client would send each text as a message."""
-    texts = [each for each in contents if each.type == "text"]
-    if len(texts) < 2:
-        return contents
-    text = Content.from_text("\n\n".join(each.text or "" for each in texts))
-    return [text if each is texts[0] else each for each in contents if each is texts[0] or each.type != "text"]
 
 
 def _between_users(messages: list[Message]) -> list[Message]:

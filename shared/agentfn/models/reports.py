@@ -27,7 +27,7 @@ _TOO_LONG = _words(
 _NO_QUOTA = _words(r"insufficient[_ ](quota|balance|credits)|credit balance|billing_(error|hard_limit)|usage limits")
 _WRONG_KEY = _words(r"api[_ ]key[_ ](not valid|invalid|expired)|invalid[_ ]api[_ ]key|valid api key")
 _NO_MODEL = _words(r"model_not_found|DeploymentNotFound|model not exist|not a valid model|invalid[_ ]model")
-_FILTERED = _words(r"content_filter|content_policy_violation|ResponsibleAIPolicy|content exists risk|invalid_prompt")
+_FILTERED = _words(r"content_filter|content_policy_violation|ResponsibleAIPolicy|content exists risk|was flagged as")
 _IDENTIFIER = re.compile(r"[\w.:\[\]-]{1,100}", re.ASCII)
 _REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id")
 # An error inside a stream has no status of its own.

@@ -44,7 +44,7 @@ class Window:
         self.dropped = 0
         self.left_out = 0
         """How many turns were dropped because the model had no room for them."""
-        self._messages, self._history, self._shrinks = [*history, *new], len(history), shrinks
+        self.history, self.new, self._shrinks = [*history], new, shrinks
 
     def keep_last(self, turns: int) -> None:
         """Leave out all but the current turn and this many before it."""
@@ -81,6 +81,10 @@ class Window:
         return True
 
     @cached_property
+    def _messages(self) -> list[Message]:
+        return [*self.history, *self.new]
+
+    @cached_property
     def _starts(self) -> list[int]:
         return starts(self._messages)
 
@@ -92,12 +96,13 @@ class Window:
     @cached_property
     def _most(self) -> int:
         """How many pieces may go: all that are stored or were resent, but never the last."""
-        kept_from = max(current_turn(self._messages), self._history)
+        kept_from = max(current_turn(self._messages), len(self.history))
         return min(sum(index < kept_from for index in self._starts), max(len(self._starts) - 1, 0))
 
     @cached_property
     def _texts(self) -> set[str]:
-        return {message.text for message in self._messages[: self._starts[self._most]] if message.role not in SYSTEM}
+        texts = {message.text for message in self._messages[: self._starts[self._most]] if message.role not in SYSTEM}
+        return texts - {""} or texts
 
     def _is_in(self, messages: Sequence[Message]) -> bool:
         """Whether a call holds this conversation. A sub-agent, or a workflow's step, may have one of its own."""

@@ -7,7 +7,7 @@ from tests.support.hosts import ALICE, Instances
 
 THINKING = {"thinking": {"type": "enabled", "budget_tokens": 1024}}
 FORMATS = ["responses", "chat", "anthropic", "gemini"]
-SERVERS = [f"chat:{name}" for name in ("deepseek", "mistral", "qwen", "gemma", "gemini", "openrouter")]
+SERVERS = [f"chat:{name}" for name in ("deepseek", "mistral", "groq", "qwen", "gemma", "gemini", "openrouter")]
 
 
 class OnProvider(Instances):

@@ -175,6 +175,14 @@ async def test_a_new_attachment_that_the_model_refuses_gets_400_by_name(provider
     assert raised.value.code == "unsupported_attachment"
 
 
+@on("responses", "chat:gemma")
+async def test_a_dead_link_that_the_model_never_answered_is_left_out_too(provider, say, model):
+    host, url = await provider.start(), "https://example.com/a.png"
+    await say(host, Message("user", ["/end empty", picture(url)]), thread="t")
+    model.expired.add(url)
+    assert (await say(host, "/say Next.", thread="t")).text == "Next."
+
+
 async def test_a_picture_in_a_resent_answer_is_not_sent_as_text(provider, model):
     answer = Message("assistant", [f"Here.\n\n![dot.png](data:image/png;base64,{'A' * 40_000})"])
     await (await provider.start()).run("a", ["Draw.", answer, "Thanks."], caller=ALICE)

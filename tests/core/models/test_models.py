@@ -8,6 +8,7 @@ from agent_framework import Agent
 from agentfn import SetupError, model_client
 from agentfn.models import uses_demo_model
 from tests.support.azurite import ManagedIdentity
+from tests.support.hosts import ALICE
 from tests.support.web import WebServer
 
 OPENAI = {"OPENAI_API_KEY": "hunter2", "OPENAI_MODEL": "m"}
@@ -140,10 +141,10 @@ def test_anthropic_and_gemini_are_chosen_by_a_key_and_a_model(environ, address):
     assert (client.model, client.service_url().rstrip("/")) == ("m", address)
 
 
-@pytest.mark.parametrize(("api", "header"), [("anthropic", "x-api-key"), ("gemini", "x-goog-api-key")])
+@pytest.mark.parametrize(("api", "header"), [("anthropic", "authorization"), ("gemini", "x-goog-api-key")])
 def test_anthropic_and_gemini_work_on_any_event_loop(model, api, header):
     assert [asyncio.run(ask(model_client(model.env_for(api)))) for _ in range(2)] == ["heard: hi"] * 2
-    assert model.requests[-1].headers[header] == "model-key"
+    assert model.requests[-1].headers[header].removeprefix("Bearer ") == "model-key"
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -151,6 +152,16 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "agent_framework_anthropic", None)
     with pytest.raises(SetupError, match=r"agentfn\[anthropic\]"):
         model_client(ANTHROPIC)
+
+
+@pytest.mark.parametrize("path", ["", "/api/projects/P"])
+async def test_a_turn_signs_in_with_the_managed_identity(instances, model, azure, set_env, path):
+    with ManagedIdentity() as identity:
+        set_env(azure, identity.env, AZURE_OPENAI_API_KEY="", AZURE_OPENAI_ENDPOINT=model.url + path)
+        set_env(AZURE_CLIENT_ID="in-a-turn")
+        host = await instances.start(lambda: Agent(client=model_client()))
+        assert (await host.run("a", "hi", caller=ALICE)).text == "heard: hi"
+    assert model.requests[0].headers["authorization"].startswith("Bearer ey")
 
 
 async def test_a_foundry_project_is_sent_its_own_scope_and_no_api_version(model, azure, set_env):

@@ -143,7 +143,7 @@ async def test_an_emoji_that_is_split_is_joined_and_half_of_one_is_replaced(prov
     assert (await host.run("a", script, caller=ALICE)).text == text
 
 
-@on(*FORMATS, "chat:gemini", "chat:openrouter")
+@on(*FORMATS, "chat:gemini", "chat:openrouter", "chat:mistral")
 async def test_usage_is_what_the_provider_bills_and_reasoning_is_shown(provider, say, model):
     turn = await say(await provider.start(), "/reason one two three\n/say four five")
     assert (turn.usage.input_tokens, turn.usage.output_tokens) == (model.requests[-1].tokens, 5)

@@ -1,8 +1,10 @@
 """The model's Chat Completions API. These models have the ways of one kind of server:
 
 deepseek     wants `reasoning_content` back with each call
-mistral      refuses each field that it does not know, and a call's id unless it has nine letters or digits
+mistral      refuses each field that it does not know, and a call's id unless it has nine letters or digits;
+             sends its reasoning as a chunk of the content
 qwen         allows one system message, at the start
+groq         sends reasoning, and refuses to take it back
 gemma        wants the user and the assistant to alternate
 gemini       signs its calls and numbers them alike, refuses `store`, and counts reasoning only in the total
 openrouter   sends signed `reasoning_details`, in pieces
@@ -74,6 +76,8 @@ def _check_dialect(request):
                 raise Refusal(f"Extra inputs are not permitted: body.messages.{index}.{min(extra)}", 422, fair=True)
             case "mistral" if any(not re.fullmatch(r"[a-zA-Z0-9]{9}", call["id"]) for call in calls):
                 raise Refusal("Tool call id must be a-z, A-Z, 0-9, with a length of 9.", fair=True)
+            case "groq" if "reasoning_content" in message:
+                raise Refusal(f"'messages.{index}': property 'reasoning_content' is unsupported", fair=True)
             case "gemma" if index and message["role"] == messages[index - 1]["role"] != "tool":
                 raise Refusal("Conversation roles must alternate user/assistant/user/assistant/...", 500, fair=True)
             case "gemini" if calls and index > last_user:
@@ -101,7 +105,10 @@ def whole(request, answer, tokens):
         message["content"] = answer.comment
         message["tool_calls"] = [_call(request, answer, call, call.arguments) for call in answer.calls]
     if answer.reasoning:
+        said = [{"type": "text", "text": message["content"]}] if message["content"] else []
         message |= _reasoning(request, answer.reasoning, signature_of(answer.reasoning))
+        if request.model == "mistral":
+            message["content"] += said
     finish = "abort" if answer.end == "silent" else _finish(answer)
     choice = {"index": 0, "message": message, "finish_reason": finish, "logprobs": None}
     return {**_envelope(request, "chat.completion"), "choices": [choice], "usage": _usage(request, answer)}
@@ -138,7 +145,7 @@ def stream(request, answer, tokens):
         yield from [_data({"error": _FAILURE})] if answer.end == "error" else []
         return
     yield chunk({}, _finish(answer))
-    if (request.body.get("stream_options") or {}).get("include_usage"):
+    if (request.body.get("stream_options") or {}).get("include_usage") or request.model == "mistral":
         yield _data({**envelope, "choices": [], "usage": _usage(request, answer)})
     yield b"data: [DONE]\n\n"
 
@@ -152,6 +159,8 @@ def _envelope(request, kind):
 
 
 def _reasoning(request, text, signature):
+    if request.model == "mistral":
+        return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
     if request.model != "openrouter":
         return {"reasoning_content": text}
     detail = {"type": "reasoning.text", "index": 0, "text": text, "signature": signature}

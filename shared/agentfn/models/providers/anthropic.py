@@ -105,7 +105,7 @@ def _turn_start(messages: list[Message]) -> int:
 
 def _thinking_first(message: Message) -> Message:
     """A caller that keeps the transcript sends the thinking back beside its call, and so after the text."""
-    if len(message.contents) == 1 or is_reasoning(message.contents[0]):
+    if not any(is_reasoning(each) and not each.id for each in message.contents[1:]):  # Stored thinking has an id.
         return message
     return with_contents(message, sorted(message.contents, key=lambda content: not is_reasoning(content)))
 

@@ -60,6 +60,7 @@ class Provider:
     """A pattern in the text of a refusal, and what the service that says so wants."""
     call_id: ClassVar[re.Pattern[str]] = re.compile(r".+", re.DOTALL)
     one_system_message: ClassVar[bool] = False
+    one_message_a_reply: ClassVar[bool] = True
     reasoning_may_come_last: ClassVar[bool] = False
     user_first_and_last: ClassVar[bool] = False
 

@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Collection
+from itertools import groupby
 from typing import Any
 
 from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message, TextSpanRegion
@@ -51,7 +52,8 @@ class _Reader(Reader):
     def piece(self, update: ChatResponseUpdate) -> None:
         chunk: Any = update.raw_representation
         for choice in chunk.choices:
-            if (delta := choice.delta) and (delta.model_extra or delta.tool_calls or choice.finish_reason):
+            # Most pieces are plain text, which the framework has read.
+            if (delta := choice.delta) and (delta.model_extra or delta.tool_calls or not update.contents):
                 self._read(choice, delta, update.contents, streamed=True)
 
     def end(self) -> bool:
@@ -72,6 +74,8 @@ class _Reader(Reader):
         field = next((name for name in _FIELDS if extra.get(name) and isinstance(extra[name], str)), None)
         if field and not any(each.text for each in contents if is_reasoning(each)):
             contents.insert(0, Content.from_text_reasoning(text=extra[field], additional_properties={_FIELD: field}))
+        if isinstance(said.content, list):
+            contents[:0] = _chunks(said.content)
         contents += _files(extra.get("images"))
         if sources := _sources(extra.get("annotations") or getattr(said, "annotations", None)):
             if streamed or not any(each.type == "text" for each in contents):
@@ -99,6 +103,18 @@ class _Reader(Reader):
                 self._details.append(dict(detail))
         for content in filter(is_reasoning, contents):
             content.protected_data, self._first_details = None, self._first_details or content
+
+
+def _chunks(chunks: list[Any]) -> list[Content]:
+    """Mistral's reasoning models answer with a list of chunks, where the framework reads only a string."""
+    contents = []
+    for chunk in chunks:
+        match chunk:
+            case {"text": str(text)}:
+                contents.append(Content.from_text(text))
+            case {"thinking": list(inner)}:
+                contents += [Content.from_text_reasoning(text=each.text) for each in _chunks(inner)]
+    return contents
 
 
 def _files(images: Any) -> list[Content]:
@@ -176,6 +192,8 @@ class ChatCompletions(Provider):
                 request.pop("store", None)
             if _OLD_MAX in quirks and "max_completion_tokens" in request:
                 request["max_tokens"] = request.pop("max_completion_tokens")
+            if ALTERNATING in quirks:
+                request["messages"] = _alternating(request["messages"])
 
         def edit_message(message: Message, sent: list[dict[str, Any]]) -> None:
             if message.role == "assistant" and (quirks or len(message.contents) > 1 or message.contents[0].call_id):
@@ -183,8 +201,26 @@ class ChatCompletions(Provider):
 
         framework.edit_requests(client, edit_request)
         framework.see_replies(client, require_reply)
-        if client.message_preparer is None:  # An app that has its own decides what goes back.
+        if not (client.response_parser and client.message_preparer):  # With both, the app sees to this itself.
             framework.edit_messages(client, edit_message, before=_without_reasoning)
+
+
+def _alternating(sent: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Neighbours of one role as one message. The framework makes a message of each text and each file."""
+    joined = []
+    for role, group in groupby(sent, lambda message: message["role"]):
+        run = list(group)
+        if role != "tool" and len(run) > 1:
+            contents = [each["content"] for each in run if each.get("content")]
+            parts = [
+                part
+                for each in contents
+                for part in ([{"type": "text", "text": each}] if isinstance(each, str) else each)
+            ]
+            only_text = all(isinstance(each, str) for each in contents)
+            run = [run[-1] | {"content": "\n\n".join(contents) if only_text else parts}]
+        joined += run
+    return joined
 
 
 def _details(reasoning: Content) -> list[Any] | None:
@@ -206,13 +242,14 @@ def _give_back(message: Message, sent: list[dict[str, Any]], quirks: Collection[
     text = "".join(each.text or "" for each in reasoning)
     details = [detail for each in reasoning for detail in _details(each) or ()]
     extras = {each.call_id: extra for each in message.contents if (extra := each.additional_properties.get(EXTRA))}
+    welcome = without("reasoning_content") not in quirks
     for item in sent:
         calls = item.get("tool_calls") or []
         if details and item is sent[-1]:
             item["reasoning_details"] = details
-        if _ALWAYS_REASONING in quirks:
+        if welcome and _ALWAYS_REASONING in quirks:
             item["reasoning_content"] = text or " "  # Some servers take an empty one for none.
-        elif text and calls and not details and without("reasoning_content") not in quirks:
+        elif welcome and text and calls and not details:
             field = reasoning[0].additional_properties.get(_FIELD)
             item[field if field in _FIELDS else "reasoning_content"] = text
         for call in calls if without(EXTRA) not in quirks else ():

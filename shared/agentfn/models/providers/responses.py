@@ -62,6 +62,7 @@ class Responses(Provider):
         (rf"encrypted content is not supported|{_ENCRYPTED}|^\S+ (\S+ )?include\b|['\"`]include\b", without("include")),
         (r"\bphase\b", without(PHASE)),
     )
+    one_message_a_reply = False
     call_id = re.compile(r"[\w-]{1,61}", re.ASCII)  # The item's id is `fc_` and this, in 64 characters.
 
     def takes(self, file: Content, role: str) -> Content | None:
