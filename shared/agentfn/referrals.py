@@ -1,6 +1,5 @@
 """Reading and resolving referrals by their ids, whoever owns them. An add-on says who may do which."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,11 +11,11 @@ from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
 from agentfn.errors import Invalid, NotFound, TooLarge, Unavailable
 from agentfn.identity import Caller
-from agentfn.ids import THREAD_PREFIX
+from agentfn.ids import THREAD_PREFIX, TurnRef
 from agentfn.messages import to_json
 from agentfn.request import TurnRequest
 from agentfn.threads.owner import Owner
-from agentfn.threads.records import Head, Open, ReferralRow, Resolution
+from agentfn.threads.records import Head, Open, ReferralRow, Resolution, TurnRow
 from agentfn.threads.referrals import locate, read_resolution, resolved
 from agentfn.threads.thread import Change, Thread
 from agentfn.turn import Pause
@@ -31,6 +30,7 @@ class Referral:
 
     id: str
     target: str
+    turn_id: str
     caller: Caller
     """Whose turn it was, with no token."""
     pause: Pause
@@ -54,11 +54,11 @@ class Referrals:
         """`None` if its turn was not stored, or has been deleted."""
         if (found := await self._find(id)) is None:
             return None
-        thread, head, row, created = found
+        thread, head, row, turn = found
         resolution = await read_resolution(thread, head, id)
         if resolution is None and all(each.id != id or each.turn is not None for each in head.referred):
             return None  # The thread is being deleted.
-        return _shown(head, row, created, resolution)
+        return _shown(head, row, TurnRef(thread.id, turn.position, turn.nonce).id, turn.ended, resolution)
 
     async def may_appear(self, id: str) -> bool:
         """Whether the turn that would store this referral is still open."""
@@ -74,11 +74,10 @@ class Referrals:
         by_name: str | None = None,
         reason: str | None = None,
         answer: Any = None,
-        follow_ups: Mapping[str, str] | None = None,
     ) -> Referral:
         """Resolve a waiting referral, or raise `Conflict`.
 
-        The same write starts the background turn that acts on it, as the referral's caller and with these follow-ups.
+        The same write starts the background turn that acts on it, as the referral's caller.
         No hook refuses that turn. A withdrawal needs none: the thread's next turn is told.
         """
         from agentfn.background.accept import accept
@@ -118,7 +117,7 @@ class Referrals:
                 options={},
                 thread=THREAD_PREFIX + thread.id,
                 background=True,
-                follow_ups={**engine.hooks.for_every_turn(), **row.reply, **(follow_ups or {})},
+                follow_ups={**engine.hooks.for_every_turn(), **row.reply},
                 ask_hooks=False,
                 resolves=id,
             )
@@ -129,7 +128,7 @@ class Referrals:
             raise Unavailable("The decision was not stored. Send it again.")
         return now
 
-    async def _find(self, id: str) -> tuple[Thread, Head, ReferralRow, float] | None:
+    async def _find(self, id: str) -> tuple[Thread, Head, ReferralRow, TurnRow] | None:
         if (place := locate(self._engine.store, id)) is None:
             return None
         thread, ref = place
@@ -137,7 +136,7 @@ class Referrals:
         if head is None or not thread.is_live(head) or ref.position > head.last or head.entry(ref.position):
             return None
         turn = await thread.turn(ref.position)
-        return next(((thread, head, row, turn.ended) for row in turn.referrals if row.id == id), None) if turn else None
+        return next(((thread, head, row, turn) for row in turn.referrals if row.id == id), None) if turn else None
 
 
 def no_such_referral() -> NotFound:
@@ -157,7 +156,7 @@ def _caller(row: ReferralRow) -> Caller:
     return Caller(*msgspec.json.decode(row.caller))
 
 
-def _shown(head: Head, row: ReferralRow, created: float, resolution: Resolution | None) -> Referral:
+def _shown(head: Head, row: ReferralRow, turn_id: str, created: float, resolution: Resolution | None) -> Referral:
     decided: dict[str, Any] = {}
     if resolution:
         decided = {name: getattr(resolution, name) for name in ("status", "by", "by_name", "reason")}
@@ -165,6 +164,7 @@ def _shown(head: Head, row: ReferralRow, created: float, resolution: Resolution 
     return Referral(
         id=row.id,
         target=head.target or "",
+        turn_id=turn_id,
         caller=_caller(row),
         pause=Pause(row.id, row.kind, row.name, row.arguments),
         note=msgspec.json.decode(row.note),

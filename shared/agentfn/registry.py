@@ -29,6 +29,8 @@ class TargetArguments(TypedDict, total=False):
     """How many earlier turns the model sees. Default: all."""
     store: bool
     """`False` keeps nothing."""
+    when_busy: Literal["wait", "refuse", "interrupt"]
+    """What a new message does when its thread has a turn that has not ended. Default: it waits."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +117,10 @@ class Registry:
                 raise SetupError(f"`{argument}` of `{name}` must be a list of names, and not one string.")
         if inspect.iscoroutinefunction(target.options):
             raise SetupError(f"`options` of `{name}` must be a list of names or a plain function, and not async.")
+        if target.when_busy not in ("wait", "refuse", "interrupt"):
+            raise SetupError(f'`when_busy` of `{name}` must be "wait", "refuse" or "interrupt".')
+        if not target.store and any(rule.refer for rule in target.rules.values()):
+            raise SetupError(f"`{name}` has store=False, so no request for approval could wait on it.")
         if turns is not None and (not isinstance(turns, int) or turns < 0):
             raise SetupError(f"`history_turns` of `{name}` must be 0 or more.")
 

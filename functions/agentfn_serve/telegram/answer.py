@@ -29,7 +29,7 @@ def calls(address: Address, turn: Turn) -> list[Call]:
     if turn.error:  # Any buttons stay, so that the same one can be pressed to try again.
         return [] if turn.error.code == NOT_FOR_BOT else _notice(address, notices.failure(turn.error))
     if turn.status == "cancelled":
-        return _notice(address, "That was cancelled.")
+        return [] if turn.interrupted else _notice(address, "That was cancelled.")
     if address.starts_over:
         return _notice(address, notices.STARTED_OVER)
     said = _messages(address, markdown(turn.text))

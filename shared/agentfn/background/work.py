@@ -200,7 +200,8 @@ class _ToStore(Listener):
             attempt.current.reply = Reply(dispatch.name.removeprefix(REPLY), dispatch.address)
             dispatch.start(views.open_turn(thread.id, self._lease.check(thread.head), entry))
             input = await dispatch.courier.fetch(dispatch.address, attempt.request.input)
-            attempt.request = with_fields(attempt.request, input=input, follow_ups={dispatch.name: dispatch.address})
+            follow_ups = {**attempt.request.follow_ups, dispatch.name: dispatch.address}
+            attempt.request = with_fields(attempt.request, input=input, follow_ups=follow_ups)
         if entry.events or entry.attempts > 1:
             attempt.progress = progress = await thread.get(progress_key(entry.position), Progress)
             earlier = await read_events(thread, entry.position, 0, entry.events)

@@ -10,6 +10,7 @@ from agentfn.engine.line import look
 from agentfn.engine.stop import Stop
 from agentfn.errors import Conflict, Invalid, NotFound
 from agentfn.gates import Permits
+from agentfn.identity import digest
 from agentfn.ids import THREAD_PREFIX, TurnRef
 from agentfn.request import TurnRequest
 from agentfn.targets.base import Target
@@ -165,6 +166,9 @@ def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimReq
         body=request.fingerprint() if request.key else "",
         label=request.label if stored else None,
         follow_ups=bool(request.follow_ups),
+        when_busy="wait" if request.may_answer or request.resolves else target.when_busy,
+        group=digest(request.group) if request.group else None,
+        past_limit=request.resolves is not None,
         turns=0 if request.background else rows_to_read(None if request.match_transcript else target.history_turns),
     )
 

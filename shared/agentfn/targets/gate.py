@@ -35,8 +35,7 @@ from agentfn.errors import SetupError
 from agentfn.messages import to_json
 from agentfn.targets import framework
 from agentfn.targets.base import CONTEXT, OPEN_GATE, ApprovalRule, TurnContext
-from agentfn.targets.guard import _once as run_once
-from agentfn.targets.guard import install
+from agentfn.targets.guard import install, run_once
 
 _CHANGED = "The call was not run, because middleware changed its arguments after it was approved."
 _NOT_APPROVED = "The call was not run, because it needs an approval that it does not have."

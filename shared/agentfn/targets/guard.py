@@ -30,7 +30,7 @@ from agentfn.errors import AgentfnError, SetupError
 from agentfn.messages import decode_messages, encode_messages
 from agentfn.targets import framework
 from agentfn.targets.answers import reason_text, tool_changed
-from agentfn.targets.base import CONTEXT, TurnContext, TurnInput
+from agentfn.targets.base import CONTEXT, OPEN_GATE, TurnContext, TurnInput
 from agentfn.targets.storage_rules import refuse_providers
 from agentfn.threads.ledger import Ledger
 from agentfn.threads.records import Effect
@@ -60,7 +60,7 @@ class ToolGuard(FunctionMiddleware):
                 await call_next()
             else:
                 with running.shield():
-                    await _once(running, running.ledger, effect_identity(running.turn, source), context, call_next)
+                    await run_once(running, running.ledger, effect_identity(running.turn, source), context, call_next)
             return running.so_far.tool_ends(call_id, context.result, failed=False)
         except _LedgerFailed as error:
             # The framework would show any other error to the model, and go on.
@@ -84,7 +84,7 @@ def effect_identity(turn: TurnInput, source: str) -> str:
     return f"{asked.origin}/{source}"
 
 
-async def _once(
+async def run_once(
     running: TurnContext,
     ledger: Ledger,
     identity: str,
@@ -220,6 +220,8 @@ def wrap_framework_calls() -> None:
         if (running := CONTEXT.get()) is None:
             return await invoke(tool, arguments)
         try:
+            if tool.name in running.gated and OPEN_GATE.get() != tool.name:
+                raise SetupError(f"`{tool.name}` needs approval, so only the model of its own agent may call it.")
             if inspect.iscoroutinefunction(tool.func) or framework.runs_on_the_loop(tool):
                 return await invoke(tool, arguments)
             return await resolve(await in_thread(functools.partial(tool, **arguments)))

@@ -9,6 +9,7 @@ from agentfn.errors import AgentfnError, Busy, Conflict, Invalid
 from agentfn.identity import digest
 from agentfn.ids import LAST_POSITION, TurnRef
 from agentfn.tables import Insert, Put, Write
+from agentfn.threads.busy import WhenBusy, make_way
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.ending import without_expired
 from agentfn.threads.erasure import refuse_if_removed_since
@@ -46,6 +47,10 @@ class ClaimRequest:
     label: str | None = None
     nonce: str | None = None
     follow_ups: bool = False
+    when_busy: WhenBusy = "wait"
+    group: str | None = None
+    past_limit: bool = False
+    """The turn finishes what an earlier one began, so a thread that is full still takes it."""
     turns: int = 0
     """How many of the newest turns to read with the head, if it has to be read."""
 
@@ -134,8 +139,9 @@ class _Claim:
         known_key = self._key_may_exist and await self._retries_a_failure(cleared.head)
         self._key_may_exist = True
         try:
-            _check_limits(cleared.head)
-            branch_from = await self._branch_from(cleared.head)
+            _check_limits(cleared.head, self.request.past_limit)
+            if (branch_from := await self._branch_from(cleared.head)) is None:
+                cleared = cleared.then(Change(make_way(cleared.head, self.request.when_busy, self.request.group)))
         except AgentfnError:
             await self._retries_a_failure(cleared.head)  # A retry gets its first turn, even if the thread is now full.
             raise
@@ -175,6 +181,7 @@ class _Claim:
             retry_key=self._key,
             label=request.label,
             hidden=request.unstored,
+            group=request.group,
         )
         if self._key:
             value = self.thread.encode(
@@ -209,6 +216,8 @@ class _Claim:
         if parent is None:
             return head.tip if self.request.unstored else None
         if (entry := head.entry(parent.position)) and entry.nonce == parent.nonce and not entry.hidden:
+            if self.request.when_busy == "interrupt" and entry.branch_from is None and not self.request.unstored:
+                return None
             raise Busy("The parent turn has not ended yet.", code="parent_running", param="parent", retry_after=1)
         row = await self.thread.outline(parent.position) if parent.position <= head.last else None
         if row is None or row.nonce != parent.nonce or row.blank:
@@ -228,11 +237,13 @@ def runs_again(row: TurnRow) -> bool:
     return row.status == "failed" or row.abandoned
 
 
-def _check_limits(head: Head) -> None:
+def _check_limits(head: Head, past_limit: bool) -> None:
     if len(head.open) >= limits.OPEN_TURNS:
         raise Busy(
             f"This thread is at the limit of {limits.OPEN_TURNS} open turns.", code="too_many_open_turns", retry_after=1
         )
+    if past_limit and head.last < LAST_POSITION:
+        return
     if head.turns + len(head.open) >= limits.THREAD_TURNS or head.last >= LAST_POSITION:
         raise Invalid(
             f"This thread is at the limit of {limits.THREAD_TURNS:,} turns. Start a new one.", code="too_many_turns"

@@ -44,9 +44,8 @@ async def events_of(host: Host, follow_up: FollowUp) -> list[Event]:
         for status in ["approved" if approved else "declined"]
     ]
     requested = [
-        event(host, caller, turn, "approval.requested", ended, {"id": pause.id, **within})
-        for pause in turn.pauses
-        if pause.kind == "approval"
+        event(host, caller, turn, "approval.requested", ended, {"id": id, **within})
+        for id in (*(pause.id for pause in turn.pauses if pause.kind == "approval"), *turn.approval_ids)
     ]
     return [*decided, *requested, event(host, caller, turn, f"response.{_status(turn)}", ended, {"id": turn.id})]
 

@@ -1,0 +1,166 @@
+"""What a new message does to a turn that has not ended."""
+
+import asyncio
+
+import pytest
+from agent_framework import agent_middleware, tool
+
+from agentfn import Busy, Forbidden, Host, Invalid, SetupError
+from tests.support.hosts import ALICE, eventually, working
+from tests.support.workflows import Finish, Step, chain
+
+ON_THREAD = {"caller": ALICE, "thread": "t"}
+LONG = "/tokens 3\n/gate g"
+"""The model sends one word, and then waits."""
+
+
+async def in_the_middle(model, turn):
+    running = asyncio.create_task(turn)
+    await model.gate("g").reached()
+    await asyncio.sleep(0.1)  # For the first word to arrive.
+    return running
+
+
+def test_another_word_is_refused():
+    with pytest.raises(SetupError, match="when_busy"):
+        Host().add_agent("a", list, when_busy="queue")
+
+
+async def test_refuse_says_so_at_once_and_still_lets_a_retry_join(instances, take, model):
+    one, two = [await instances.start(when_busy="refuse") for _ in range(2)]
+    running = await in_the_middle(model, take(one, "a", LONG, **ON_THREAD, idempotency_key="k"))
+    for background in (False, True):
+        with pytest.raises(Busy, match="has not ended"):
+            await two.run("a", "second", **ON_THREAD, background=background)
+    assert (await two.run("a", "aside", **ON_THREAD, store=False)).status == "completed"
+    retry = asyncio.create_task(take(two, "a", LONG, **ON_THREAD, idempotency_key="k"))
+    await asyncio.sleep(0.1)
+    model.gate("g").release()
+    assert (await running).id == (await retry).id
+    await two.run("a", "third", **ON_THREAD)
+    assert len(await two.space(ALICE).all_turns("t")) == 2
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_interrupt_keeps_the_question_and_the_answer_so_far(on_each_api, take, model, elsewhere):
+    one, two = [await on_each_api.start(when_busy="interrupt") for _ in range(2)]
+    running = await in_the_middle(model, take(one, "a", LONG, **ON_THREAD))
+    second = await (two if elsewhere else one).run("a", "shorter, please", **ON_THREAD)
+    first = await running
+    assert (first.status, first.interrupted, first.text) == ("cancelled", True, "t0")
+    assert model.requests[-1].messages == [("user", LONG), ("assistant", "t0"), ("user", "shorter, please")]
+    assert [turn.id for turn in await two.space(ALICE).history("t")] == [first.id, second.id]
+
+
+async def test_interrupt_keeps_finished_tool_calls_and_drops_the_unfinished(on_each_store, take, model):
+    slow_started = asyncio.Event()
+
+    async def quick() -> str:
+        return "found it"
+
+    async def slow() -> str:
+        slow_started.set()
+        await asyncio.Event().wait()
+
+    host = await on_each_store.start(on_each_store.agent(tools=[quick, slow]), when_busy="interrupt")
+    running = asyncio.create_task(take(host, "a", "/call quick\n/call slow", **ON_THREAD))
+    await slow_started.wait()
+    await host.run("a", "stop", **ON_THREAD)
+    assert (await running).interrupted
+    assert (len(model.requests[-1].texts("call")), model.requests[-1].texts("tool")) == (1, ["found it"])
+
+
+async def test_an_approved_tool_that_has_started_finishes_first(instances, take, model):
+    started, may_end = asyncio.Event(), asyncio.Event()
+
+    @tool(approval_mode="always_require")
+    async def refund() -> str:
+        started.set()
+        await may_end.wait()
+        return "refunded"
+
+    host = await instances.start(instances.agent(tools=[refund]), when_busy="interrupt")
+    paused = await host.run("a", "/call refund\n/tokens 2 1", **ON_THREAD)
+    running = asyncio.create_task(take(host, "a", **ON_THREAD, answers={paused.pauses[0].id: True}))
+    await started.wait()
+    second = asyncio.create_task(host.run("a", "and now?", **ON_THREAD))
+    assert not (await asyncio.wait([running, second], timeout=0.3))[0]
+    may_end.set()
+    await second
+    assert (await running).interrupted
+    assert (len(model.requests[-1].texts("call")), model.requests[-1].texts("tool")) == (1, ["refunded"])
+
+
+async def test_of_several_queued_messages_all_are_kept_and_the_last_is_answered(instances):
+    host = await instances.start(when_busy="interrupt")
+    turns = [await host.run("a", text, **ON_THREAD, background=True) for text in ("one", "two", "three")]
+    async with working(host):
+        assert (await host.space(ALICE).follow(turns[-1].id).result()).text == "heard: one | two | three"
+    assert [turn.interrupted for turn in await host.space(ALICE).history("t")] == [True, True, False]
+
+
+async def test_a_message_that_goes_on_from_the_running_turn_interrupts_it(instances, model):
+    host = await instances.start(when_busy="interrupt")
+    running = await in_the_middle(model, host.run("a", LONG, **ON_THREAD))
+    (parent,) = (await host.space(ALICE).thread("t")).open_turn_ids
+    assert (await host.run("a", "shorter", caller=ALICE, parent=parent)).parent_id == (await running).id
+
+
+async def test_what_is_refused_repeated_or_not_stored_interrupts_nothing(instances, model):
+    host = await instances.start(when_busy="interrupt")
+    running = await in_the_middle(model, host.run("a", LONG, **ON_THREAD, idempotency_key="k"))
+    retry = asyncio.create_task(host.run("a", LONG, **ON_THREAD, idempotency_key="k"))
+    await host.run("a", "aside", **ON_THREAD, store=False)
+    with pytest.raises(Invalid):
+        await host.run("a", "wrong", **ON_THREAD, options={"model": "other"})
+
+    @host.before_turn
+    def refuse(caller, target):
+        raise Forbidden("No.")
+
+    with pytest.raises(Forbidden):
+        await host.run("a", "refused", **ON_THREAD)
+    model.gate("g").release()
+    assert (await running).text == (await retry).text == "t0 t1 t2"
+
+
+@pytest.mark.parametrize("when_busy", ["refuse", "interrupt"])
+async def test_the_pieces_of_one_group_are_one_message(instances, when_busy):
+    host = await instances.start(when_busy=when_busy)
+    first, _ = [await host.run("a", text, **ON_THREAD, background=True, group="g") for text in ("one", "two")]
+    async with working(host):
+        assert (await host.space(ALICE).follow(first.id).result()).text == "heard: one | two"
+
+
+async def test_an_interrupted_turn_keeps_its_question_as_a_guardrail_left_it(instances, model):
+    @agent_middleware
+    async def redact(context, call_next):
+        await asyncio.sleep(0.3)
+        for content in context.messages[-1].contents:
+            content.text = content.text.replace("4111", "[card]")
+        await call_next()
+
+    async def is_open():
+        return [each async for each in host.space(ALICE).threads() if each.open_turn_ids]
+
+    host = await instances.start(instances.agent(middleware=[redact]), when_busy="interrupt")
+    running = asyncio.create_task(host.run("a", f"4111\n{LONG}", **ON_THREAD))
+    await eventually(is_open)
+    await host.run("a", "second", **ON_THREAD)
+    assert ((await running).interrupted, instances.heard) == (True, [f"[card]\n{LONG}", "second"])
+
+
+async def test_an_interrupted_workflow_starts_afresh(instances, take):
+    steps, started = [], asyncio.Event()
+
+    async def log(name):
+        steps.append(name)
+        if len(steps) == 1:
+            started.set()
+            await asyncio.Event().wait()
+
+    host = await instances.workflow(lambda: chain(Step("one", log), Finish("finish")), when_busy="interrupt")
+    running = asyncio.create_task(take(host, "w", "first", **ON_THREAD))
+    await started.wait()
+    assert (await host.run("w", "second", **ON_THREAD)).text == "second>one"
+    assert [message.text for message in (await running).input] == ["first"]
