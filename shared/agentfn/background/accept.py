@@ -15,7 +15,7 @@ from agentfn.engine import end
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.claiming import claim_and
 from agentfn.engine.engine import Engine
-from agentfn.engine.execute import admit, record_answers
+from agentfn.engine.execute import admit, approvals_in, record_answers
 from agentfn.engine.line import GROUP_SECONDS
 from agentfn.engine.prepare import check, prepare
 from agentfn.engine.stop import Stop, Stopped
@@ -165,13 +165,15 @@ async def _validate(attempt: Attempt) -> None:
         async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
             prepared = await prepare(attempt, patience, cleanup)
             await admit(attempt, prepared, patience)
+            await attempt.permits.begin()
             await record_answers(attempt, prepared, patience, "explicit")
+            attempt.approvals = approvals_in(prepared)
 
 
 async def _hand_over(attempt: Attempt, lease: Lease, together: Together | None) -> Turn:
     engine, request, thread, position = attempt.engine, attempt.request, lease.thread, lease.entry.position
     job, address = job_of(request, engine.hooks.gates), address_of(thread, lease.entry)
-    rows = [outbox.Slot.of(thread, lease.ref, row.name).put(row) for row in new_rows(request, lease.generation)]
+    rows = [outbox.Slot.of(thread, lease.ref, row.name).put(row) for row in new_rows(attempt)]
     # Before any chunk of the request, so that a worker removes those if the turn is never accepted.
     await engine.store.write(outbox.partition_of(thread), [outbox.marker(thread, lease.ref, engine.clock.now()), *rows])
     writes = await thread.stage(job_key(position), job, lease.check)

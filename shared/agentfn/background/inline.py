@@ -34,7 +34,7 @@ class InlineFollowUps:
             outbox.Slot.of(self._thread, attempt.ref, row.name): (
                 replace(row, holder=holder) if handler_for(engine, row.name).inline else row
             )
-            for row in new_rows(attempt.request, lease.generation if lease else "")
+            for row in new_rows(attempt)
         }
         if lease:
             await self._write()

@@ -17,13 +17,13 @@ from msgspec.structs import replace
 from agentfn import telemetry
 from agentfn.clock import poll_delays
 from agentfn.context import CURRENT, CurrentTurn
+from agentfn.engine.attempt import Attempt
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
 from agentfn.errors import AgentfnError, TimedOut, Unavailable
 from agentfn.hooks import FollowUp, Handler
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
-from agentfn.request import TurnRequest
 from agentfn.tables import Delete, Insert, Refused, Row
 from agentfn.threads import outbox, views
 from agentfn.threads.addresses import address_of, turn_ref
@@ -49,12 +49,19 @@ class _TakenOver(Unavailable):
         super().__init__("Another worker has taken this follow-up over.")
 
 
-def new_rows(request: TurnRequest, generation: str) -> list[FollowUpRow]:
+def new_rows(attempt: Attempt) -> list[FollowUpRow]:
     """The rows for a turn's follow-ups."""
+    request, generation = attempt.request, attempt.lease.generation if attempt.lease else ""
     caller = _encoded(request.caller)
     return [
         FollowUpRow(
-            name=name, data=data, caller=caller, target=request.target, generation=generation, created=request.arrived
+            name=name,
+            data=data,
+            caller=caller,
+            target=request.target,
+            generation=generation,
+            created=request.arrived,
+            approvals=attempt.approvals,
         )
         for name, data in request.follow_ups.items()
     ]
@@ -163,7 +170,8 @@ class Held:
     async def run(self, handler: Handler, caller: Caller, turn: Turn) -> None:
         """One try. If it fails, this enqueues the next."""
         try:
-            await self._call(handler, FollowUp(caller, turn, self.row.data, functools.partial(self._save, turn)))
+            save = functools.partial(self._save, turn)
+            await self._call(handler, FollowUp(caller, turn, self.row.data, save, self.row.approvals))
         except _TakenOver:
             return
         except Exception as error:

@@ -42,6 +42,8 @@ class Attempt:
     """The store did not say how the turn ended, so what its caller is told may not be what is stored."""
     progress: Progress | None = None
     """Where an earlier attempt at a background workflow got to."""
+    approvals: dict[str, bool] = field(default_factory=dict)
+    """What the request decides, for its follow-ups."""
     ledger: Ledger | None = None
     context: TurnContext | None = None
     meter: UsageMeter = field(init=False)

@@ -12,7 +12,7 @@ from agentfn.models.call import ModelCalls
 from agentfn.targets.base import CONTEXT, Outcome, TurnContext
 from agentfn.targets.framework import close_mcp_with_its_loop
 from agentfn.targets.guard import wrap_framework_calls
-from agentfn.threads.ledger import Ledger
+from agentfn.threads.ledger import DECLINED, Ledger
 from agentfn.threads.records import Answered
 from agentfn.turn import Turn
 
@@ -21,7 +21,9 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
     # A message that will not be stored passes over a pause for this one turn, and leaves it standing for the next.
     write: Literal["all", "explicit"] = "explicit" if attempt.request.keep == "nothing" else "all"
     await admit(attempt, prepared, listener.patience)
+    attempt.approvals = approvals_in(prepared)
     await listener.beginning(attempt)
+    await attempt.permits.begin()
     overruled = await record_answers(attempt, prepared, listener.patience, write)
     attempt.begun = True
     listener.started(_running(attempt, prepared))
@@ -32,13 +34,19 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
         turn=prepared.turn,
         output=listener.output,
         meter=attempt.meter,
-        models=ModelCalls(attempt.engine.settings.model_seconds, attempt.request.options, attempt.meter.add),
+        models=ModelCalls(
+            attempt.engine.settings.model_seconds,
+            attempt.request.options,
+            attempt.meter.add,
+            attempt.permits.before_model_call,
+        ),
         ledger=attempt.ledger,
         shield=attempt.stop.shield,
         overruled=overruled,
         save=listener.save,
         interruptible=attempt.target.when_busy == "interrupt" and attempt.request.keep == "all",
     )
+    attempt.permits.running(attempt.meter.total)
     token = CONTEXT.set(attempt.context)
     try:
         if attempt.context.interruptible:
@@ -52,12 +60,20 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
 
 
 async def admit(attempt: Attempt, prepared: Prepared | None, patience: float) -> None:
-    """Ask the `before_turn` hooks, unless that was done before the claim. A repeat raises `Repeat` first."""
+    """Ask the `before_turn` hooks and the gates, unless that was done already. A repeat raises `Repeat` first."""
     if not attempt.admitted:
         if prepared:
             await record_answers(attempt, prepared, patience, "none")
         await attempt.engine.hooks.run_before(attempt.request.caller, attempt.target.name)
+        await attempt.permits.admit()
         attempt.admitted = True
+
+
+def approvals_in(prepared: Prepared) -> dict[str, bool]:
+    """The approvals that the request answers by name. Once the turn has begun, these answers are final."""
+    asked = {each.pause.id for each in prepared.turn.past.asked if each.pause.kind == "approval"}
+    named = (each for each in prepared.plan.verdicts if each.explicit and each.pause_id in asked)
+    return {each.pause_id: each.answer != DECLINED for each in named}
 
 
 async def record_answers(

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import random
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -41,6 +41,8 @@ class ModelCalls:
     """The options that the caller set."""
     count: Callable[[Mapping[str, Any] | None], None]
     """Is given the usage of each reply that is thrown away."""
+    before: Callable[[], Awaitable[None]] | None = None
+    """Is awaited before each call, and raises if the call may not be made."""
     window: Window = field(default_factory=Window)
     gives: dict[tuple[str, str | None], Concessions] = field(default_factory=dict)
 
@@ -72,6 +74,7 @@ class _Call:
         self._response: ChatResponse[Any] | None = None
 
     async def whole(self) -> ChatResponse[Any]:
+        await self._ask_first()
         while True:
             silence, response = Silence(self._turn.seconds), None
             try:
@@ -89,6 +92,7 @@ class _Call:
                 silence.close()
 
     async def stream(self) -> AsyncIterator[ChatResponseUpdate]:
+        await self._ask_first()
         while self._response is None:
             silence, reading = Silence(self._turn.seconds), Reading(self._provider, self._options)
             # Until something is said the call can be made again, so the updates before that are held back.
@@ -122,6 +126,10 @@ class _Call:
 
     def response(self, updates: Sequence[ChatResponseUpdate]) -> ChatResponse[Any]:
         return self._response or ChatResponse.from_updates(updates)
+
+    async def _ask_first(self) -> None:
+        if self._turn.before:
+            await self._turn.before()
 
     def _send(self, *, stream: bool) -> Any:
         provider, client, gives = self._provider, self._client, self._gives

@@ -393,6 +393,8 @@ class FollowUpRow(Record, frozen=True, kw_only=True):
     """No one but the holder may run it before this. With no holder, it is the time of the next try."""
     ending: TurnRow | None = None
     """How the turn ended, with no content, if its thread cannot say: it never had one, or that was deleted."""
+    approvals: dict[str, bool] = {}
+    """The ids of the approvals that the turn was sent with answers to, and those answers."""
 
 
 class OwnerRecordRow(Record, frozen=True, kw_only=True):

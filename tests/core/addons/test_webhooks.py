@@ -1,0 +1,190 @@
+"""Webhooks, as a receiver that uses the OpenAI SDK sees them."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+import pytest
+from agent_framework import tool
+
+from agentfn import AgentfnError, Caller, Clock, Host, SetupError
+from agentfn.addons.webhooks import sender
+from agentfn.testing import run_queued
+from tests.support.hosts import ALICE, eventually, working
+from tests.support.process import free_port
+from tests.support.receiver import SECRET, Receiver
+from tests.support.rows import outbox_rows
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as made:
+        yield made
+
+
+async def start(instances, url, *, ahead=0, **arguments):
+    refund = tool(lambda: "refunded", name="refund", approval_mode="always_require")
+    clock = Clock(lambda: time.time() + ahead)
+    host = await instances.start(instances.agent(tools=[refund]), host_arguments={"clock": clock})
+    host.add_webhook(url, secret=SECRET, **arguments)
+    return host
+
+
+async def drained(host):
+    async def is_empty():
+        return not await outbox_rows(host)
+
+    async with working(host):
+        await eventually(is_empty)
+
+
+def kinds(receiver):
+    return [event["type"] for event in receiver.events]
+
+
+async def test_an_event_names_the_turn_and_holds_no_content(on_each_store, receiver, take):
+    host = await start(on_each_store, receiver.url)
+    turn = await take(host, "a", "marzipan", caller=Caller("alice", "carol"), thread="marzipan")
+    await drained(host)
+    (event,) = receiver.events
+    assert (event["type"], event["object"], event["created_at"]) == ("response.completed", "event", int(turn.ended_at))
+    assert event["data"] == {"id": turn.id, "thread": turn.thread_id, "target": "a", "owner": "alice", "user": "carol"}
+
+
+@pytest.mark.parametrize("store", [True, False])
+@pytest.mark.parametrize(("text", "kind"), [("hi", "completed"), ("/fail 400", "failed"), ("/length", "incomplete")])
+async def test_each_ending_has_its_event_whether_or_not_the_turn_is_stored(instances, receiver, text, kind, store):
+    host = await start(instances, receiver.url)
+    with contextlib.suppress(AgentfnError):
+        await host.run("a", text, caller=ALICE, store=store)
+    await run_queued(host)
+    assert kinds(receiver) == [f"response.{kind}"]
+
+
+async def test_a_webhook_gets_only_the_events_that_it_asked_for(instances, receiver):
+    host = await start(instances, receiver.url, events=[" Response.Cancelled"])
+    await host.run("a", "hi", caller=ALICE)
+    await host.space(ALICE).cancel((await host.run("a", "hi", caller=ALICE, background=True)).id)
+    await run_queued(host)
+    assert kinds(receiver) == ["response.cancelled"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "text", "status"),
+    [
+        (True, None, "approved"),
+        (False, None, "declined"),
+        (None, "never mind", "declined"),
+        (True, "/fail 400", "approved"),
+    ],
+    ids=["approved", "declined", "passed over", "approved in a turn that fails"],
+)
+async def test_a_callers_own_approval_is_requested_and_decided(instances, receiver, take, answer, text, status):
+    host = await start(instances, receiver.url, events=["approval.requested", "approval.decided"])
+    paused = await take(host, "a", "/call refund", caller=ALICE, thread="t")
+    await drained(host)
+    asked = paused.pauses[0].id
+    with contextlib.suppress(AgentfnError):
+        await take(host, "a", text, caller=ALICE, thread="t", answers={} if answer is None else {asked: answer})
+    await drained(host)
+    requested, decided = receiver.events
+    assert (requested["type"], requested["data"]["id"]) == ("approval.requested", asked)
+    assert (decided["type"], decided["data"]["id"], decided["data"]["status"]) == ("approval.decided", asked, status)
+
+
+async def test_an_add_on_sends_an_event_of_its_own_from_a_follow_up(instances, receiver):
+    host = await start(instances, receiver.url, events=["approval.decided"])
+    host.add_follow_up(
+        "add-on", lambda done: host.webhooks.send(done, "approval.decided", {"id": "x", "status": "expired"})
+    )
+    turn = await host.run("a", "hi", caller=ALICE)
+    await drained(host)
+    (event,) = receiver.events
+    assert (event["data"]["id"], event["data"]["status"], event["data"]["thread"]) == ("x", "expired", turn.thread_id)
+
+
+async def test_a_receiver_that_was_down_gets_the_events_even_if_the_thread_has_gone(instances, caplog):
+    caplog.set_level(logging.DEBUG)
+    port = free_port()
+    host = await start(instances, f"http://127.0.0.1:{port}/path-secret")
+    paused = await host.run("a", "/call refund", caller=ALICE)
+    await run_queued(host)
+    await host.space(ALICE).delete_thread(paused.thread_id)
+    with Receiver(port) as receiver:
+        await drained(host)
+    assert kinds(receiver) == ["approval.requested", "response.completed"]
+    assert "127.0.0.1 could not be reached" in caplog.text
+    assert "path-secret" not in caplog.text
+
+
+async def test_a_redirect_is_not_followed_and_all_tries_have_one_id(instances, receiver):
+    host = await start(instances, receiver.url)
+    receiver.status, receiver.headers = 307, [("location", f"{receiver.url}/elsewhere")]
+    await host.run("a", "hi", caller=ALICE)
+    await run_queued(host)
+    receiver.status = 200
+    await drained(host)
+    assert len(receiver.events) >= 2
+    assert len({(post.path, post.headers["webhook-id"], post.body) for post in receiver.posts}) == 1
+
+
+async def test_tries_go_on_for_a_day_and_then_end(instances, receiver):
+    receiver.status = 500
+    await (await start(instances, receiver.url)).run("a", "hi", caller=ALICE)
+    for tries, (hours, left) in enumerate([(23, 1), (24.1, 0)], 1):
+        later = await start(instances, receiver.url, ahead=hours * 3600)
+        await later.maintain()
+        await run_queued(later)
+        assert (len(receiver.posts), len(await outbox_rows(later))) == (tries, left)
+
+
+async def test_a_slow_receiver_holds_up_no_turn_and_no_other_receiver(instances, receiver):
+    with Receiver() as slow:
+        slow.open.clear()
+        host = await start(instances, slow.url)
+        host.add_webhook(receiver.url, secret=SECRET)
+        worker = asyncio.create_task(host.worker(concurrency=16))
+        for _ in range(20):  # More than the worker has slots.
+            turn = await host.run("a", "hi", caller=ALICE, background=True)
+        assert (await host.space(ALICE).follow(turn.id).result()).status == "completed"
+        await asyncio.to_thread(receiver.wait, 20)
+        assert len(slow.posts) == 8  # None of them has timed out yet.
+        slow.open.set()
+        await drained(host)
+        worker.cancel()
+        await asyncio.wait([worker])
+        assert len(receiver.events) == len({event["id"] for event in slow.events}) == 20
+
+
+async def test_a_receiver_that_never_answers_is_given_up_on_and_tried_again(instances, receiver, monkeypatch, caplog):
+    monkeypatch.setattr(sender, "_SECONDS", 0.2)
+    host = await start(instances, receiver.url)
+    receiver.open.clear()
+    await host.run("a", "hi", caller=ALICE)
+    await run_queued(host)
+    assert "gave no answer" in caplog.text
+    assert len(await outbox_rows(host)) == 1
+
+
+@pytest.mark.parametrize(
+    ("wrong", "said"),
+    [
+        ({"url": "http://example.com/hook"}, "`url` must use https"),
+        ({"url": "http://localhost.example.com/"}, "`url` must use https"),
+        ({"url": "https://user:password@example.com/"}, "`url` must have no user name"),
+        ({"url": "example.com/hook"}, "`url` must be an address"),
+        ({"url": None}, "`url` must be an address"),
+        ({"url": "https://example.com/first"}, "same `url`"),
+        ({"secret": "whsec_c2hvcnQ="}, "`secret` must be"),
+        ({"secret": SECRET.removeprefix("whsec_")}, "`secret` must be"),
+        ({"secret": None}, "`secret` must be"),
+        ({"events": ["response.done"]}, "`events` has `response.done`"),
+        ({"events": []}, "`events` is empty"),
+    ],
+)
+def test_a_bad_webhook_stops_the_start_by_name(wrong, said):
+    host = Host()
+    host.add_webhook("https://example.com/first", secret=SECRET)
+    with pytest.raises(SetupError, match=said):
+        host.add_webhook(**{"url": "https://example.com/hook", "secret": SECRET, **wrong})
