@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 
 from agentfn import AgentfnError, ThreadInfo, Unavailable
-from agentfn_serve import export, file_routes, playground, schedule_routes, usage
+from agentfn_serve import approvals, export, file_routes, playground, schedule_routes, usage
 from agentfn_serve.web import Service, json_response, plain_error
 from agentfn_serve.web.query import query_number
 
@@ -25,6 +25,7 @@ def routes(service: Service) -> list[BaseRoute]:
         *usage.routes(service),
         *file_routes.routes(service),
         *schedule_routes.routes(service),
+        *approvals.routes(service),
         *playground.routes(service),
     ]
 

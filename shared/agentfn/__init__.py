@@ -30,7 +30,7 @@ from agentfn.errors import (
 from agentfn.gates import Gate, Permit
 from agentfn.hooks import FollowUp
 from agentfn.host import Authenticate, Host
-from agentfn.identity import Caller, digest
+from agentfn.identity import LOCAL_CALLER, Caller, digest
 from agentfn.ids import item_id, locate_item, paused_turn
 from agentfn.memory_share import MemoryShare
 from agentfn.messages import as_json, data_bytes, json_or_text
@@ -45,6 +45,7 @@ from agentfn.settings import Settings
 from agentfn.shared_rows import SharedRow, SharedRows
 from agentfn.space import Space
 from agentfn.tables import Table
+from agentfn.targets.base import ApprovalRule
 from agentfn.turn import (
     CallPreview,
     Citation,
@@ -67,23 +68,33 @@ from agentfn.turn import (
 )
 
 if TYPE_CHECKING:
+    from agentfn.addons.approvers import Approval, ApprovalRequest
     from agentfn.addons.limits import Limits
     from agentfn.addons.memory.caller_files import FileInfo
     from agentfn.addons.schedules.caller_schedules import Schedule
     from agentfn.addons.schedules.reminders import Reminders
     from agentfn.addons.webhooks import WebhookSender
+    from agentfn.referrals import Referral, Referrals
 
 _ADD_ONS = {
-    "Schedule": "schedules.caller_schedules",
-    "Reminders": "schedules.reminders",
-    "FileInfo": "memory.caller_files",
-    "Limits": "limits",
-    "WebhookSender": "webhooks",
+    "Schedule": "addons.schedules.caller_schedules",
+    "Reminders": "addons.schedules.reminders",
+    "FileInfo": "addons.memory.caller_files",
+    "Limits": "addons.limits",
+    "WebhookSender": "addons.webhooks",
+    "Approval": "addons.approvers",
+    "ApprovalRequest": "addons.approvers",
+    "Referral": "referrals",
+    "Referrals": "referrals",
 }
-"""Each public name that an add-on holds. The add-on is imported only when an app uses the name."""
+"""Each public name that only an add-on needs, and its module. That is imported only when an app uses the name."""
 
 __all__ = [
+    "LOCAL_CALLER",
     "AgentfnError",
+    "Approval",
+    "ApprovalRequest",
+    "ApprovalRule",
     "Authenticate",
     "Busy",
     "CallPreview",
@@ -114,6 +125,8 @@ __all__ = [
     "Queue",
     "RateLimited",
     "Reasoning",
+    "Referral",
+    "Referrals",
     "Reminders",
     "Reply",
     "Restarted",
@@ -168,4 +181,4 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _ADD_ONS:
         raise AttributeError(f"module 'agentfn' has no attribute {name!r}")
-    return getattr(import_module(f"agentfn.addons.{_ADD_ONS[name]}"), name)
+    return getattr(import_module(f"agentfn.{_ADD_ONS[name]}"), name)

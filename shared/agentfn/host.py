@@ -1,7 +1,7 @@
 """The object that an app makes. It holds no logic: it joins the registry, the engine and the stores."""
 
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, MutableMapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Mapping, MutableMapping
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
@@ -28,7 +28,7 @@ from agentfn.tables import Table, open_table
 from agentfn.targets import framework
 from agentfn.targets.agent import AgentTarget
 from agentfn.targets.agent_source import AgentFactory, AgentSource
-from agentfn.targets.base import Target
+from agentfn.targets.base import ApprovalRule, Target
 from agentfn.threads.addresses import turn_ref
 from agentfn.threads.owner import Owner
 from agentfn.turn import Event, Turn
@@ -36,6 +36,7 @@ from agentfn.turn import Event, Turn
 if TYPE_CHECKING:
     from agent_framework import SessionStore, SupportsAgentRun
 
+    from agentfn.addons.approvers import Approval, Approvals, Desk, Inboxes
     from agentfn.addons.limits import LimitsArgument, UsageRecords
     from agentfn.addons.memory.store import Files
     from agentfn.addons.schedules.caller_schedules import CallerSchedules
@@ -55,6 +56,7 @@ class Host:
     `store` and `queue` are your own `Table` and `Queue`. `authenticate` is a sync or async function from an ASGI scope
     to a `Caller` or `None`. `isolate` is a function from a caller to the key of the space that it uses.
     `limits` is `Limits(…)`, a list of them, or a sync or async function from a caller to either.
+    `inboxes` is a function from a caller to the names of the inboxes of approvals that it may read and decide.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Host:
         authenticate: Authenticate | None = None,
         isolate: Callable[[Caller], str] | None = None,
         limits: "LimitsArgument | None" = None,
+        inboxes: "Inboxes | None" = None,
         settings: Settings | None = None,
         clock: Clock | None = None,
     ) -> None:
@@ -95,6 +98,7 @@ class Host:
             from agentfn.addons.limits import install
 
             install(self, limits)
+        self._desk = None if inboxes is None else self._open_desk(inboxes)
 
     def add_agent(
         self,
@@ -103,12 +107,17 @@ class Host:
         *,
         per_turn: bool = False,
         schedules: bool = False,
+        approvals: "Mapping[str, Approval] | None" = None,
         **arguments: Unpack[TargetArguments],
     ) -> None:
         """Serve an agent, or what a factory returns on first use. With `per_turn`, each turn gets a new one."""
         arguments.setdefault("description", getattr(agent, "description", None) or "")
         source = AgentSource(name, agent, per_turn=per_turn)
-        self._targets.add(AgentTarget(name=name, source=source, **arguments))
+        if rules := self._rules(name, approvals):
+            from agentfn.targets.agent_referrals import check_at_start
+
+            check_at_start(name, rules, agent)
+        self._targets.add(AgentTarget(name=name, source=source, rules=rules, **arguments))
         if schedules:
             self._scheduler.open_to_callers(name)
 
@@ -119,13 +128,15 @@ class Host:
         *,
         types: Collection[type] = (),
         schedules: bool = False,
+        approvals: "Mapping[Any, Approval] | None" = None,
         **arguments: Unpack[TargetArguments],
     ) -> None:
         """Serve what a factory builds for each turn. `types` are your classes that checkpoints may hold."""
         from agentfn.targets.checkpoints import allow_list
         from agentfn.targets.workflow import WorkflowTarget
 
-        self._targets.add(WorkflowTarget(name=name, factory=factory, allowed=allow_list(types), **arguments))
+        allowed, rules = allow_list(types), self._rules(name, approvals)
+        self._targets.add(WorkflowTarget(name=name, factory=factory, allowed=allowed, rules=rules, **arguments))
         if schedules:
             self._scheduler.open_to_callers(name)
 
@@ -301,6 +312,12 @@ class Host:
         """A caller's targets, threads and turns. With `protocol`, only those of the targets that it serves."""
         return Space(self._access(caller, protocol))
 
+    def approvals(self, caller: Caller) -> "Approvals":
+        """The requests for approval that this caller has made, or may decide."""
+        from agentfn.addons.approvers import Approvals
+
+        return Approvals(self._desk or self._open_desk(None), caller)
+
     def sessions(self, name: str, caller: Caller) -> "SessionStore":
         """The framework's `SessionStore`, on this caller's threads with an agent."""
         from agentfn.sessions import Sessions
@@ -409,6 +426,15 @@ class Host:
 
         return Scheduler(self)
 
+    def _open_desk(self, inboxes: "Inboxes | None") -> "Desk":
+        from agentfn.addons.approvers import Desk
+        from agentfn.referrals import Referrals
+
+        return Desk(self, Referrals(self._engine), inboxes)
+
+    def _rules(self, name: str, approvals: "Mapping[Any, Approval] | None") -> dict[Any, ApprovalRule]:
+        return (self._desk or self._open_desk(None)).rules(name, approvals) if approvals else {}
+
     def _foreground(self, target: Target, request: TurnRequest, streaming: bool) -> AsyncGenerator[list[Event], None]:
         if not request.follow_ups:
             return run_foreground(self._engine, target, request, streaming=streaming)
@@ -425,7 +451,7 @@ class Host:
         arrived, access = self._engine.clock.now(), self._access(caller, arguments.get("protocol"))
         target = await access.authorized(name)
         arguments = arguments if target.store else {**arguments, "store": False}
-        if always := {name: "" for name, handler in self._engine.hooks.handlers.items() if handler.every_turn}:
+        if always := self._engine.hooks.for_every_turn():
             arguments = {**arguments, "follow_ups": {**always, **(arguments.get("follow_ups") or {})}}
         return target, make_request(target.name, caller, access.owner, arrived, input, arguments)
 

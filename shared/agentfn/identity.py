@@ -31,6 +31,10 @@ class Caller:
         return None if room is None else str(room)
 
 
+LOCAL_CALLER = Caller("local:user")
+"""Whoever uses a server that has no authentication."""
+
+
 def digest(*parts: str | bytes | None) -> str:
     """A 128-bit hash of the parts, in hex. No two lists of parts share an encoding."""
     return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()[:32]

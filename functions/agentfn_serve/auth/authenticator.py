@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from starlette.types import Scope
 
-from agentfn import Authenticate, Caller, Settings, SetupError, Unauthenticated, call_app
+from agentfn import LOCAL_CALLER, Authenticate, Caller, Settings, SetupError, Unauthenticated, call_app
 from agentfn_serve.auth import headers, platforms
 from agentfn_serve.auth.browsers import require_local
 from agentfn_serve.auth.claims import caller_from
@@ -19,9 +19,6 @@ from agentfn_serve.telegram_settings import TelegramSettings
 if TYPE_CHECKING:
     from agentfn_serve.auth.tokens import TokenVerifier
 
-
-LOCAL_CALLER = Caller("local:user")
-"""Whoever uses a server that has no authentication."""
 
 _SHORTEST_KEY = 16
 _PLACEHOLDER = re.compile(r"replace[-_]?(with|me|this)|change[-_]?(me|this)|your[-_](api[-_])?key|^<.*>$|^\$[({]", re.I)

@@ -152,6 +152,7 @@ def _thread_for_key(engine: Engine, request: TurnRequest) -> Thread:
 
 def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimRequest:
     stored, by_id = request.keep == "all", (request.thread or "").startswith(THREAD_PREFIX)
+    is_message = not (request.may_answer or request.resolves) and request.unattended_since is None
     return ClaimRequest(
         owner=request.owner,
         target=request.target or None,
@@ -166,7 +167,7 @@ def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimReq
         body=request.fingerprint() if request.key else "",
         label=request.label if stored else None,
         follow_ups=bool(request.follow_ups),
-        when_busy="wait" if request.may_answer or request.resolves else target.when_busy,
+        when_busy=target.when_busy if is_message else "wait",
         group=digest(request.group) if request.group else None,
         past_limit=request.resolves is not None,
         turns=0 if request.background else rows_to_read(None if request.match_transcript else target.history_turns),

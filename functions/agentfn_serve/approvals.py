@@ -1,0 +1,67 @@
+"""The routes of approval by someone else. Who may see and decide what is up to `host.approvals`."""
+
+from contextlib import aclosing
+from dataclasses import fields
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from agentfn import Invalid, json_or_text
+from agentfn_serve.web import Service, json_response, read_json
+from agentfn_serve.web.query import query_number
+
+if TYPE_CHECKING:
+    from agentfn import ApprovalRequest
+
+
+def routes(service: Service) -> list[BaseRoute]:
+    return [
+        Route("/v1/approvals", partial(_list, service)),
+        Route("/v1/approvals/{id}", partial(_one, service), methods=["GET", "POST", "DELETE"]),
+    ]
+
+
+async def _list(service: Service, request: Request) -> Response:
+    approvals = service.host.approvals(await service.caller(request))
+    query = {name: request.query_params.get(name, "").strip() for name in ("after", "inbox", "mine")}
+    limit, after = query_number(request, "limit", 1, 100) or 20, query["after"]
+    if query["mine"].lower() not in ("", "true", "false"):
+        raise Invalid("`mine` must be true or false.", code="invalid_value", param="mine")
+    if after.startswith("apr_"):  # OpenAI's clients page by id.
+        after = (await approvals.get(after)).cursor
+    found = []
+    waiting = approvals.waiting(inbox=query["inbox"] or None, mine=query["mine"].lower() == "true", after=after)
+    async with aclosing(waiting):
+        async for each in waiting:
+            found.append(each)
+            if len(found) > limit:
+                break
+    page = found[:limit]
+    first, last = (page[0].id, page[-1].id) if page else (None, None)
+    listing = {"data": list(map(_shown, page)), "first_id": first, "last_id": last, "has_more": len(found) > limit}
+    return json_response({"object": "list", **listing, "inboxes": await approvals.inboxes()})
+
+
+async def _one(service: Service, request: Request) -> Response:
+    approvals, id = service.host.approvals(await service.caller(request)), request.path_params["id"].strip()
+    if request.method == "DELETE":
+        return json_response(_shown(await approvals.withdraw(id)))
+    if request.method != "POST":
+        return json_response(_shown(await approvals.get(id)))
+    if not isinstance(body := await read_json(request), dict):
+        raise Invalid('The body must be a JSON object, such as {"approve": true}.')
+    # A person approves what they see, so a body that shows other arguments must not run the recorded ones.
+    sent = json_or_text(sent) if isinstance(sent := body.get("arguments"), str) else sent
+    if sent is not None and sent != (await approvals.get(id)).arguments:
+        raise Invalid("Arguments cannot be edited. Decline the request with a reason.", param="arguments")
+    decided = await approvals.decide(id, body.get("approve"), reason=body.get("reason"), answer=body.get("answer"))
+    return json_response(_shown(decided))
+
+
+def _shown(request: "ApprovalRequest") -> dict[str, Any]:
+    shown = {field.name: getattr(request, field.name) for field in fields(request)}
+    times = {name: value and int(value) for name, value in shown.items() if name.endswith("_at")}
+    return {"object": "approval", **shown, **times}
