@@ -91,7 +91,6 @@ async def finish(attempt: Attempt, row: TurnRow, value: Any = None, *, by_other:
     if turn.error:
         turn.error.tools_ran = attempt.tools_ran
     if lease := attempt.lease:
-        attempt.in_doubt = row.failure is not None and not row.generation
         lease.stop_renewing()
         if not attempt.entry.background:  # A worker does this itself, and keeps its message until that has worked.
             with contextlib.suppress(AgentfnError):
@@ -182,6 +181,7 @@ async def _fail(attempt: Attempt, error: AgentfnError | None, record: Unfinished
             if isinstance(failure, Lost) or attempt.entry.background:
                 raise
             telemetry.log_failure(f"Turn {attempt.ref.id} could not be ended. Its lease will run out.", failure)
+            attempt.in_doubt = True
     return empty_row("", attempt.entry, attempt.engine.clock.now(), error, **fields)
 
 
@@ -210,6 +210,7 @@ async def _ended_elsewhere(attempt: Attempt) -> Turn | None:
     except AgentfnError:
         if attempt.entry.background:
             return None
+        attempt.in_doubt = True
     if not attempt.begun and row.failure:
         raise Lost
     return await finish(attempt, row, msgspec.json.decode(row.value), by_other=not row.in_history)

@@ -6,6 +6,8 @@ from typing import Any
 
 import httpx2
 
+from agentfn.models.joining import join_pieces
+
 # What the SDKs use when they are given no client.
 _TIMEOUT = httpx2.Timeout(600, connect=5)
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
@@ -35,7 +37,10 @@ class PoolPerLoop(httpx2.AsyncClient):
             closer = _close_with_loop(pool)
             self._pools[loop] = pool, closer
             await anext(closer)
-        return await self._pools[loop][0].send(request, **kwargs)
+        response = await self._pools[loop][0].send(request, **kwargs)
+        if kwargs.get("stream"):
+            join_pieces(response)
+        return response
 
     async def aclose(self) -> None:
         """Leaves the pools open: other clients share them, and each closes with its loop."""
