@@ -80,7 +80,8 @@ class TurnArguments(TypedDict, total=False):
     """For a turn that was ordered at this earlier time, and that no one is watching, such as a scheduled one.
 
     It is refused if its owner has been erased or its thread deleted since then. It declines no pause: on a paused
-    thread it runs as a branch from before the pause. And if it fails, its `idempotency_key` does not run it again.
+    thread it runs as a branch from before the pause. It waits in line, whatever `when_busy` says. And if it fails,
+    its `idempotency_key` does not run it again.
     """
 
 

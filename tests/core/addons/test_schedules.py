@@ -15,6 +15,7 @@ from agentfn import (
     Forbidden,
     Host,
     Invalid,
+    Limits,
     NotFound,
     RateLimited,
     Reminders,
@@ -36,8 +37,8 @@ class Site:
     def __init__(self, instances, time="2027-01-04T08:00:30+00:00"):
         self.instances, self.hosts, self.now = instances, [], datetime.fromisoformat(time).timestamp()
 
-    async def start(self, agent=None, cron=None, timezone="UTC", isolate=None, **arguments):
-        own = {"clock": Clock(lambda: self.now), "isolate": isolate}
+    async def start(self, agent=None, cron=None, timezone="UTC", isolate=None, limits=None, **arguments):
+        own = {"clock": Clock(lambda: self.now), "isolate": isolate, "limits": limits}
         host = await self.instances.start(agent, host_arguments=own, **({"schedules": True} | arguments))
         if cron:
             host.add_schedule("digest", "a", "Sum up.", cron=cron, timezone=timezone, caller=OPS)
@@ -322,6 +323,27 @@ async def test_a_scheduled_turn_declines_no_pause(site, earlier):
     assert (await site.turns())[-1].text == f"heard: {' | '.join([*earlier, 'Stretch.'])}"
     answered = await host.run("a", caller=ALICE, thread="t", answers={paused.pauses[0].id: True})
     assert answered.text == "results: refunded"
+
+
+@pytest.mark.parametrize("when_busy", ["refuse", "interrupt"])
+async def test_a_scheduled_turn_waits_for_the_turn_ahead(site, when_busy):
+    host = await site.start(when_busy=when_busy)
+    await host.run("a", "hello", caller=ALICE, thread="t", background=True)
+    await host.schedules(ALICE).create("a", "Stretch.", at="in 1 second", thread="t")
+    await site.after(1)
+    assert [turn.text for turn in await site.turns()] == ["heard: hello", "heard: hello | Stretch."]
+
+
+async def test_runs_count_against_their_callers_limits(site):
+    host = await site.start(limits=Limits(turns_per_minute=1))
+    for seconds in (10, 11):
+        await host.schedules(ALICE).create("a", "Stretch.", at=f"in {seconds} seconds")
+    for seconds in (10, 1):
+        await site.after(seconds)
+    (waiting,) = await host.schedules(ALICE).list()
+    assert "turns_per_minute" in waiting.last_error
+    await site.after(120)
+    assert await site.run_times() == ["04 08:00", "04 08:02"]
 
 
 async def test_a_schedule_ends_with_its_thread(site):
