@@ -11,16 +11,13 @@ from agent_framework import Content, Message
 from msgspec import Struct
 
 from agentfn import ClientTool, Invalid, TurnArguments, json_or_text, limits, locate_item, paused_turn
+from agentfn_serve.stopped import STOPPED
 from agentfn_serve.web import as_text
 from agentfn_serve.web.attachments import attachment, link
 
 _INSTRUCTING = ("system", "developer")
 _FOR_DISPLAY = ("reasoning", "activity")
 _LONGEST_ID = 256
-_STOPPED = (
-    "The outcome of this call is unknown: its run was stopped before it gave a result. "
-    "It may or may not have taken effect."
-)
 
 
 class _Wire(Struct, frozen=True, rename="camel", gc=False):
@@ -172,19 +169,21 @@ def _in_camel_case(value: Any) -> Any:
 
 def _with_unknown_outcomes(messages: list[Message], frontend_tools: Collection[str]) -> list[Message]:
     """A server's call with no result was cut off by Stop, and may have run. The core would say that it was declined."""
-    answered, completed, spoke = set[str | None](), [], False
-    for message in reversed(messages):
-        spoke = spoke or message.role == "user"
-        answered.update(content.call_id for content in message.contents if content.type == "function_result")
-        for call in list(message.contents) if spoke and message.role == "assistant" else ():
-            if not call.call_id or call.call_id in answered or paused_turn(call.call_id):
-                continue
-            if isinstance(json_or_text(as_text(call.arguments)), str):  # It was cut off while it was written.
-                message.contents.remove(call)
-            elif call.name not in frontend_tools:
-                completed.append(Message("tool", [Content.from_function_result(call.call_id or "", result=_STOPPED)]))
-        completed += [message] if message.contents else []
-    return completed[::-1]
+    answered = {each.call_id for message in messages if message.role == "tool" for each in message.contents}
+    last_user = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    completed = []
+    for message in messages[:last_user]:
+        kept, results = [], []
+        for each in message.contents:
+            is_open = each.type == "function_call" and not (each.call_id in answered or paused_turn(each.call_id or ""))
+            if is_open and isinstance(json_or_text(as_text(each.arguments)), str):
+                continue  # It was stopped while it was being written, so it never ran.
+            kept.append(each)
+            if is_open and each.name not in frontend_tools:
+                results.append(Message("tool", [Content.from_function_result(each.call_id or "", result=STOPPED)]))
+        message.contents = kept
+        completed += [message, *results] if kept else []
+    return completed + messages[last_user:]
 
 
 def _message(entry: Entry, index: int) -> Message | None:

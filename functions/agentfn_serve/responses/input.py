@@ -15,6 +15,7 @@ from agentfn_serve.openai_wire.contents import function_call, function_result, r
 from agentfn_serve.openai_wire.fields import parse, required, unsupported, word
 from agentfn_serve.responses.listing import no_such_item, stored_items
 from agentfn_serve.responses.packing import unpacked
+from agentfn_serve.stopped import STOPPED
 
 _READS_AT_ONCE = 16
 
@@ -123,7 +124,8 @@ def _add(messages: list[Message], item: _Item, at: str) -> None:
         case "mcp_call":
             call_id = f"call_{digest(item.id or at)[:24]}"  # Models limit a call's id to 40 characters.
             _add_call(messages, call_id, item, at)
-            messages.append(function_result(call_id, item.error or item.output, f"{at}.output"))
+            result = item.error or (STOPPED if item.output is None else item.output)
+            messages.append(function_result(call_id, result, f"{at}.output"))
         case "mcp_approval_request":
             if paused_turn(pause := required(item.id, f"{at}.id")):
                 _add_call(messages, pause, item, at)

@@ -79,8 +79,13 @@ class Stored:
         if (mark := mark_of(message)) == first:
             return False
         # A client that reloaded the thread has the message as it was stored, which middleware may have changed.
-        stored = (each for n, each in enumerate(self.input) if each.message_id == name or suffix == f"i{n}")
-        return all(mark != mark_of(each) for each in stored) if first or self.input else False
+        stored = self._input_by_name.get(name if first else suffix)
+        return mark != mark_of(stored) if stored else first is not None
+
+    @cached_property
+    def _input_by_name(self) -> dict[str | None, Message]:
+        """Each message under its own id, and under the suffix of its `item_id`."""
+        return {name: each for index, each in enumerate(self.input) for name in (each.message_id, f"i{index}")}
 
     def _rewrites(self, text: str, number: str) -> bool:
         texts = {str(part.part): part.text for part in _parts(self.row.output) if isinstance(part, Text)}

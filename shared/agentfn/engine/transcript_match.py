@@ -111,6 +111,7 @@ class _Comparison:
         replies = (index for index in reversed(range(len(transcript))) if transcript[index].role == "assistant")
         self._past = len(transcript) if answers else next(replies, -1) + 1
         """The messages before this index have been answered, so they may be stored under other ids."""
+        self._last_user = max((index for index, each in enumerate(transcript) if each.role == "user"), default=-1)
         self.owners = {
             index: number
             for index, number in owners_by_id(turns, transcript).items()
@@ -125,7 +126,7 @@ class _Comparison:
 
     def first_edited(self) -> int:
         """The number of the first turn that the client changed, left out or asks for again, or else of the next."""
-        if not any(message.role == "user" for message in self._transcript):
+        if self._last_user < 0:
             return len(self._turns)  # No transcript, then: just answers.
         ends = {self._turns[number].row.position: indexes[-1] for number, indexes in self._indexes.items()}
         unknown = {
@@ -190,7 +191,7 @@ class _Comparison:
     def _asks_again(self, number: int) -> bool:
         """Whether the transcript stops before the turn's reply: at its input, or at the result of its own tool."""
         turn, end, last = self._turns[number], self._indexes[number][-1] + 1, self._transcript[-1]
-        if self._answering or last.role == "assistant" or any(each.role == "user" for each in self._transcript[end:]):
+        if self._answering or last.role == "assistant" or self._last_user >= end:
             return False
         if end == len(self._transcript) and (last.role == "user" or mark_of(last) in turn.marks):
             return True

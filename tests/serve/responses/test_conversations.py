@@ -174,3 +174,10 @@ def test_parallel_calls_that_were_added_one_by_one_make_a_valid_transcript(clien
         for call_id in "ab":
             client.conversations.items.create(id, items=[{"call_id": call_id, **fields}])
     assert client.responses.create(model=agent, input="hi", conversation=id).output_text == "heard: hi"
+
+
+def test_a_resent_call_that_was_stopped_has_an_unknown_outcome(client, model):
+    call = {"type": "mcp_call", "id": "mcp_1", "name": "track", "arguments": "{}", "status": "incomplete"}
+    input = [{"role": "user", "content": "one"}, call, {"role": "user", "content": "two"}]
+    client.responses.create(model="support", input=input)
+    assert "outcome of this call is unknown" in model.requests[-1].texts("tool")[0]
