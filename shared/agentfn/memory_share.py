@@ -30,12 +30,15 @@ class MemoryShare:
         self.size = 0
         self.is_sending = False
         self.moved_at = 0.0
+        self.is_over = False
+        """Its request has ended. Work that the request left running still sees it."""
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.is_over = True
         self.sent()
         _current.reset(self._token)
 
@@ -53,15 +56,16 @@ class MemoryShare:
 
 async def make_room(size: int) -> None:
     """Wait until the running request may read this many bytes for its client. It needs about twice that."""
-    if size < SMALL_BYTES or (share := _current.get()) is None:
+    if size < SMALL_BYTES or (share := _current.get()) is None or share.is_over:
         return
     give_up = time.monotonic() + _PATIENCE_SECONDS
     while not _has_room(share, 2 * size):
         if time.monotonic() > give_up:
             raise Unavailable("Too many large replies are being read at once. Try again.", code="too_many_readers")
         await asyncio.sleep(0.05)
-    share.size, share.moved_at = share.size + 2 * size, time.monotonic()
-    _holders[share] = None
+    if not share.is_over:
+        share.size, share.moved_at = share.size + 2 * size, time.monotonic()
+        _holders[share] = None
 
 
 def _has_room(share: MemoryShare, size: int) -> bool:

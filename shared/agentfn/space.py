@@ -1,5 +1,6 @@
 """What one caller can do with its threads and turns, other than run a turn: read, edit, cancel and delete them."""
 
+import math
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
 from typing import Any
@@ -98,7 +99,7 @@ class Space:
             return Outcome(input=messages, state=turn.past.state)
 
         return await write_turn(
-            self._engine, self.caller, self._owner, head.target or "", THREAD_PREFIX + found.id, write
+            self._engine, self.caller, self._owner, head.target or "", THREAD_PREFIX + found.id, write, history_turns=0
         )
 
     async def delete_thread(self, thread: str, target: str | None = None) -> None:
@@ -107,17 +108,19 @@ class Space:
         await mark_deleted(found, lambda head: head.generation == seen.generation, by_caller=True)
         await sweep(found)
 
-    async def history(self, thread: str, target: str | None = None, *, last: int | None = None) -> list[Turn]:
-        """The turns that the thread's next one would see, oldest first: all of them, or the last few."""
+    async def history(
+        self, thread: str, target: str | None = None, *, last: int | None = None, most_bytes: float = math.inf
+    ) -> list[Turn]:
+        """The turns that the thread's next one would see, oldest first: all, or the last few, by number or size."""
         found, head = await self._access.find_thread(thread, target, ALL_TURNS if last is None else last)
-        return _shown(found, head, await ancestors(found, head.tip, last))
+        return _shown(found, head, await ancestors(found, head.tip, last, most_bytes))
 
-    async def ancestors(self, turn_id: str, *, last: int | None = None) -> list[Turn]:
-        """A turn and those that it saw, oldest first: all of them, or the last few."""
+    async def ancestors(self, turn_id: str, *, last: int | None = None, most_bytes: float = math.inf) -> list[Turn]:
+        """A turn and those that it saw, oldest first: all, or the last few, by number or size."""
         thread, ref, found = await self._access.find_turn(turn_id)
         if isinstance(found, Open) or not found.in_history:
             return [await with_record(thread, ref.position, await read_turn(thread, found))]
-        return _shown(thread, thread.live(thread.head), await ancestors(thread, ref.position, last))
+        return _shown(thread, thread.live(thread.head), await ancestors(thread, ref.position, last, most_bytes))
 
     async def all_turns(self, thread: str, target: str | None = None, *, since: str | None = None) -> list[Turn]:
         """A thread's turns in order of arrival, failed, open and branches too: all, or from the turn `since` on."""

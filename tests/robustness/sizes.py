@@ -66,10 +66,10 @@ def many_calls(protocol, count):
 def many_parts(protocol, count):
     request = wire(protocol)
     if protocol == "a2a":
-        request.body["params"]["message"]["parts"] = [{"text": "x"}] * (count // 2 - _ENVELOPE_VALUES)
+        request.body["params"]["message"]["parts"] = [{"text": "x"}] * count
         return request
     part = {"type": "input_text" if protocol == "responses" else "text", "text": "x"}
-    return _with_transcript(protocol, [{"role": "user", "content": [part] * (count // 3 - _ENVELOPE_VALUES)}])
+    return _with_transcript(protocol, [{"role": "user", "content": [part] * count}])
 
 
 def nested_schemas(protocol, values):
@@ -97,7 +97,7 @@ CASES = [
     Case(many_tools, limits.CLIENT_TOOLS, _WITH_TRANSCRIPTS, "128"),
     Case(many_messages, limits.INPUT_MESSAGES, _WITH_TRANSCRIPTS, "50,000"),
     Case(many_calls, limits.INPUT_MESSAGES, _WITH_TRANSCRIPTS, "50,000", 4),
-    Case(many_parts, limits.JSON_VALUES, [*_WITH_TRANSCRIPTS, "a2a"]),
+    Case(many_parts, limits.INPUT_PARTS, [*_WITH_TRANSCRIPTS, "a2a"], "100,000 parts"),
     Case(nested_schemas, limits.JSON_VALUES, _WITH_TRANSCRIPTS),
 ]
 
@@ -123,12 +123,12 @@ def _with_transcript(protocol, messages):
 
 def _measure(server, client, request):
     """The status, the server's CPU time, and its peak memory so far."""
-    before = _cpu_seconds(server.pid)
+    before = cpu_seconds(server.pid)
     status = request.post(client).status_code
-    return f"{status} {_cpu_seconds(server.pid) - before:5.2f} s {megabytes(server.pid):4.0f} MB"
+    return f"{status} {cpu_seconds(server.pid) - before:5.2f} s {megabytes(server.pid):4.0f} MB"
 
 
-def _cpu_seconds(pid):
+def cpu_seconds(pid):
     return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
 
 

@@ -13,8 +13,8 @@ from tests.support.server import Server
 from tests.support.telegram import Telegram
 
 LIMITED = [case for case in sizes.CASES if case.words and case.build is not sizes.many_calls]
-# Running 50,000 messages takes seconds, and is left to `sizes`.
-QUICK = [case for case in LIMITED if case.build is not sizes.many_messages]
+# Running 50,000 messages or 100,000 parts takes seconds, and is left to `sizes`.
+QUICK = [case for case in LIMITED if case.build not in (sizes.many_messages, sizes.many_parts)]
 DROPPED = "held no readable update"
 
 

@@ -10,6 +10,7 @@ import pytest
 from tests.support.aws_lambda import FunctionError, Lambda, http_event
 from tests.support.platforms import AUTH_ENV, AUTH_HEADERS, KEY, openai_client, provisioned
 from tests.support.process import wait_until
+from tests.support.rows import noise
 from tests.support.tools import ROOT
 
 TARGET = "support"
@@ -226,3 +227,16 @@ def test_the_demo_model_is_refused_and_the_log_says_what_to_set(env):
         with pytest.raises(openai.InternalServerError):
             client.responses.create(model=TARGET, input="hi")
         assert "OPENAI_" in instance.logs
+
+
+def test_an_export_completes_though_one_turn_is_larger_than_a_response(function, client):
+    user, said = {"x-agentfn-user": "large"}, f"/say {noise(3_600_000)}"
+    turn = client.responses.create(model=TARGET, input=said, extra_headers=user, timeout=120, conversation="large")
+    text, end = "", {"complete": False, "after": ""}
+    with httpx2.Client(base_url=function.url, headers=AUTH_HEADERS | user, timeout=120, trust_env=False) as http:
+        while not end["complete"]:
+            reply = http.get("/v1/me/data", params={"after": end["after"]}, headers={"accept-encoding": "identity"})
+            *records, end = map(json.loads, reply.raise_for_status().content.splitlines())
+            text += "".join(record["text"] for record in records if record["type"] == "piece")
+    assert len(text) > 7_000_000
+    assert (json.loads(text)["id"], json.loads(text)["output"][0]["text"]) == (turn.id, turn.output_text)

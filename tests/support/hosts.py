@@ -17,15 +17,16 @@ class MeteredTable:
 
     def __init__(self, table):
         self._table = table
-        self.calls, self.bytes_written, self.rows_read = Counter(), 0, 0
+        self.reset()
 
     def reset(self):
-        self.calls, self.bytes_written, self.rows_read = Counter(), 0, 0
+        self.calls, self.bytes_written, self.rows_read, self.bytes_read = Counter(), 0, 0, 0
 
     async def read(self, *arguments):
         self.calls["read"] += 1
         rows = await self._table.read(*arguments)
         self.rows_read += len(rows)
+        self.bytes_read += sum(len(row.value) for row in rows)
         return rows
 
     async def write(self, partition, batch):

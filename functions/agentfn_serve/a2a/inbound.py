@@ -68,6 +68,7 @@ def _checked(request: wire.SendMessageRequest) -> wire.Message:
     message = request.message
     if not message.parts:
         raise Invalid("`message.parts` must have at least one part.")
+    limits.check_parts(len(message.parts), "message.parts")
     limits.check_id(message.message_id, "message.messageId")
     if message.role == wire.ROLE_AGENT:
         raise Invalid("`message.role` must be the user's.")

@@ -126,7 +126,7 @@ def without_answers(input: RunInput, interrupts: Sequence[str]) -> RunInput:
 
 async def history(space: Space, target: str, thread: str) -> list[Turn]:
     try:
-        return await space.history(thread, target)
+        return await space.history(thread, target, most_bytes=limits.HISTORY_BYTES)
     except NotFound:
         return []
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agentfn import Usage
+from agentfn import Usage, limits
 from agentfn_serve.openai_wire.fields import parse
 from agentfn_serve.responses.input import read_items, to_input
 from agentfn_serve.responses.listing import items_of
@@ -30,7 +30,8 @@ class _Body(Struct):
 async def compact(service: Service, request: Request) -> Response:
     space = await service.space(request)
     body = parse(await read_json(request), _Body)
-    earlier = await space.ancestors(body.previous_response_id) if body.previous_response_id else []
+    last = body.previous_response_id
+    earlier = await space.ancestors(last, most_bytes=limits.HISTORY_BYTES) if last else []
     items = await read_items(space, body.input, "input")
     to_input(items, answering=False)  # What could not be read later is refused now.
     name, content = secrets.token_hex(16), pack([*items_of(earlier), *items.values()])

@@ -18,6 +18,7 @@ from agentfn.turn import Turn
 
 @dataclass(kw_only=True, eq=False)
 class _Writer(Target):
+    needs_whole_history = True
     write: Callable[[TurnInput], Outcome]
 
     async def prepare(self, turn: TurnInput, cleanup: AsyncExitStack) -> Plan:
@@ -25,7 +26,13 @@ class _Writer(Target):
 
 
 async def write_turn(
-    engine: Engine, caller: Caller, owner: Owner, target: str, thread: str, write: Callable[[TurnInput], Outcome]
+    engine: Engine,
+    caller: Caller,
+    owner: Owner,
+    target: str,
+    thread: str,
+    write: Callable[[TurnInput], Outcome],
+    history_turns: int | None = None,
 ) -> Turn:
     """Wait in line like any turn, then commit what `write` makes of the thread's past."""
     request = TurnRequest(
@@ -39,5 +46,6 @@ async def write_turn(
         thread=thread,
         ask_hooks=False,
     )
-    events = run_foreground(engine, _Writer(name=target, write=write), request, streaming=False)
+    writer = _Writer(name=target, write=write, history_turns=history_turns)
+    events = run_foreground(engine, writer, request, streaming=False)
     return (await TurnStream(events).result()).unless_failed()

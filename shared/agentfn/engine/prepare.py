@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_framework import Message
 
-from agentfn import telemetry
+from agentfn import limits, telemetry
 from agentfn.engine import transcript_match
 from agentfn.engine.attempt import Attempt
 from agentfn.errors import AgentfnError, Invalid
@@ -18,7 +18,7 @@ from agentfn.targets.answers import read_approval, require_same_arguments
 from agentfn.targets.base import Outcome, Plan, Target, TurnInput
 from agentfn.targets.failures import public_error
 from agentfn.threads.claim import Repeat
-from agentfn.threads.history import Past, ancestors
+from agentfn.threads.history import Past, ancestors, room_beside, with_left_out
 from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.referrals import Standing, newest_turn_asking, standings
@@ -85,7 +85,9 @@ async def _go_round_pause(lease: Lease, parent: int) -> int:
     row = await lease.thread.turn(parent)
     if row is None or not row.asked or row.dismissed:
         return parent
-    before = next((each.position for each in reversed(await ancestors(lease.thread, parent)) if not each.asked), 0)
+    while row and row.asked:
+        row = await lease.thread.turn(row.parent)
+    before = row.position if row else 0
     await lease.branch_from(before)
     return before
 
@@ -102,8 +104,11 @@ async def _referrals(lease: Lease, target: Target, past: Past) -> list[Standing]
 
 async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, transcript_match.Match]:
     """The position of the last turn that the caller's transcript leaves standing, and what is new in the request."""
-    chain = await ancestors(thread, tip)
+    chain = await ancestors(thread, tip, room=limits.HISTORY_BYTES)
     match = transcript_match.read(chain, request.input, request.answers)
+    if chain and chain[0].parent and not (match.standing and all(each.role == "user" for each in match.new)):
+        chain = await ancestors(thread, tip)  # The transcript may reach further back than what was read.
+        match = transcript_match.read(chain, request.input, request.answers)
     if first := match.repeats:
         raise Repeat(TurnRef(thread.id, first.position, first.nonce), thread.live(thread.head))
     return chain[match.standing - 1].position if match.standing else 0, match
@@ -113,10 +118,12 @@ async def _load_past(thread: Thread, position: int, target: Target, new: list[Me
     revision, window = thread.cache.revision, target.history_turns
     # A workflow that is being answered has all that it needs in its checkpoint.
     resuming = target.kind == "workflow" and not any(message.role == "user" for message in new)
-    turns = await ancestors(thread, position, 1 if resuming or window == 0 else window)
+    count = 1 if resuming or window == 0 else window
+    turns = await ancestors(thread, position, count, math.inf if target.needs_whole_history else room_beside(new))
     parent = turns[-1] if turns else None
     state = await load_state(thread, parent.state_at) if parent else b""
-    return Past(turns if window != 0 or (parent and parent.asked) else (), parent, state, revision)
+    past = Past(turns if window != 0 or (parent and parent.asked) else (), parent, state, revision)
+    return await with_left_out(thread, past) if turns and turns[0].parent and len(turns) < (count or math.inf) else past
 
 
 def _split(request: TurnRequest, past: Past, new: list[Message]) -> tuple[list[Message], dict[str, Any]]:

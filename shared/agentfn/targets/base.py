@@ -145,6 +145,8 @@ class Target(ABC):
     """A named agent or workflow."""
 
     kind: ClassVar[Literal["agent", "workflow"]] = "agent"
+    needs_whole_history: ClassVar[bool] = False
+    """It is given all of `history_turns`, however large they are."""
     name: str
     description: str = ""
     protocols: Collection[str] | None = None

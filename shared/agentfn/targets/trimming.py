@@ -5,9 +5,11 @@ from itertools import takewhile
 
 from agent_framework import Message
 
+from agentfn import limits
+from agentfn.errors import Invalid
 from agentfn.models.window import SYSTEM, Window, starts
 from agentfn.targets.base import TurnInput
-from agentfn.threads.history import Slot
+from agentfn.threads.history import Past, Slot
 from agentfn.threads.records import Cut
 
 
@@ -20,6 +22,15 @@ class Trimming:
         rows = turn.past.turns if self._allowed else ()
         cut = next((row.cut for row in reversed(rows) if row.cut), None)
         self._cut = cut if cut and (cut.position, cut.index) > (rows[0].position, 0) else None
+        if turn.past.left_out and turn.request.options.get("truncation") == "disabled":
+            raise Invalid(
+                f"This thread's history is past the limit of {limits.HISTORY_BYTES // 2**20} MB for one turn, and "
+                "`truncation` is disabled. Allow it, or start a new thread.",
+                code="context_length_exceeded",
+                param="truncation",
+            )
+        if rows and turn.past.left_out and self._cut is None:
+            self._cut = Cut(rows[0].position, 0, turn.past.left_out)
 
     def history(self) -> list[Message]:
         return [message for _, message in self._slots()] if self._cut else self._turn.past.messages()
@@ -53,5 +64,8 @@ class Trimming:
         slots, cut = self._turn.past.slots(), self._cut
         if cut is None:
             return slots
-        opening = list(takewhile(lambda each: each[1].role in SYSTEM, slots))
-        return opening + [each for each in slots[len(opening) :] if each[0] >= (cut.position, cut.index)]
+        first = self._turn.past.first
+        opening = list(takewhile(lambda each: each[1].role in SYSTEM, Past([first]).slots() if first else slots))
+        return opening + [
+            each for each in slots[0 if first else len(opening) :] if each[0] >= (cut.position, cut.index)
+        ]

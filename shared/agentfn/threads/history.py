@@ -1,14 +1,15 @@
 """A turn's past: the chain of its ancestors, and the messages that they add up to."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field, replace
 
 from agent_framework import Message
 
+from agentfn import limits
 from agentfn.messages import decode_messages
 from agentfn.threads.records import Asked, TurnRow
-from agentfn.threads.sizes import weight
+from agentfn.threads.sizes import LARGE, weight
 from agentfn.threads.thread import ALL_TURNS, Thread
 
 Slot = tuple[int, int]
@@ -25,6 +26,17 @@ def rows_to_read(history_turns: int | None) -> int:
     return ALL_TURNS if history_turns is None else history_turns + _READ_AHEAD
 
 
+def room_beside(new: Sequence[Message]) -> int:
+    """How much history a turn with these messages may load. They count twice, since the request holds them too."""
+    contents = (content for message in new for content in message.contents)
+    return limits.HISTORY_BYTES - sum(2 * len(each.text or each.uri or "") + _PART_BYTES for each in contents)
+
+
+def read_ahead(taken: int) -> int:
+    """How many rows to read for someone who takes turns one by one. Whoever has taken many is likely to take more."""
+    return min(8 + taken, 128)
+
+
 @dataclass(frozen=True, slots=True)
 class Past:
     """What a turn goes on from."""
@@ -34,6 +46,10 @@ class Past:
     parent: TurnRow | None = None
     state: bytes = field(default=b"", repr=False)
     revision: int = 0
+    left_out: int = 0
+    """How many older turns there was no room to load."""
+    first: TurnRow | None = None
+    """The oldest of those, unless it is large. It may open the thread with instructions."""
 
     @property
     def asked(self) -> Sequence[Asked]:
@@ -82,3 +98,21 @@ async def ancestors(thread: Thread, position: int, count: int | None = None, roo
         chain.append(row)
         position = row.parent
     return await thread.whole(chain[::-1])
+
+
+async def lineage(thread: Thread, position: int) -> AsyncGenerator[TurnRow, None]:
+    """The turn at `position` and those before it, newest first. A large one may come as its outline."""
+    cache, taken = thread.cache, 0
+    while position:
+        if (row := await thread.outline(position, read_ahead(taken))) is None:
+            raise await thread.why_missing(cache)
+        yield row
+        position, taken = row.parent, taken + 1
+
+
+async def with_left_out(thread: Thread, past: Past) -> Past:
+    """The past, with what is to be known of the turns before its own."""
+    count, first = 0, None
+    async for row in lineage(thread, past.turns[0].parent):
+        count, first = count + (not row.blank), row
+    return replace(past, left_out=count, first=first if first and weight(first) <= LARGE else None)

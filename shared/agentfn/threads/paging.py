@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Callable
 
 from agentfn.memory_share import make_room
 from agentfn.threads import views
+from agentfn.threads.history import lineage, read_ahead
 from agentfn.threads.reading import read_turn
 from agentfn.threads.records import Head, TurnRow
 from agentfn.threads.sizes import LARGE, Outline, outline_of, weight
@@ -13,13 +14,6 @@ from agentfn.turn import Turn
 Wanted = Callable[[Turn], bool]
 """Given the outline of a large turn, or of one that is open, says whether its content is to be read."""
 
-_FIRST_READ, _LARGEST_READ = 8, 128
-
-
-def _reach(done: int) -> int:
-    """How many rows to read ahead. A reader that has taken many is likely to take more."""
-    return min(_FIRST_READ + done, _LARGEST_READ)
-
 
 async def in_order(thread: Thread, head: Head, first: int, wanted: Wanted) -> AsyncGenerator[Turn, None]:
     """Every turn from this position on, in order of arrival."""
@@ -28,13 +22,13 @@ async def in_order(thread: Thread, head: Head, first: int, wanted: Wanted) -> As
             if not entry.hidden:
                 turn = views.open_turn(thread.id, head, entry)
                 yield await read_turn(thread, entry) if wanted(turn) else turn
-        elif (row := await thread.outline(position, _reach(position - first), head.last)) and not row.blank:
+        elif (row := await thread.outline(position, read_ahead(position - first), head.last)) and not row.blank:
             yield await _shown(thread, head, row, wanted)
 
 
 async def backwards(thread: Thread, head: Head, position: int, wanted: Wanted) -> AsyncGenerator[Turn, None]:
     """The turn at this position, and then its ancestors."""
-    async for row in _chain(thread, position):
+    async for row in lineage(thread, position):
         if not row.blank:
             yield await _shown(thread, head, row, wanted)
 
@@ -44,13 +38,13 @@ async def forwards(thread: Thread, head: Head, first: int, wanted: Wanted) -> As
     positions: range | list[int] = range(first, head.tip + 1)
     if not head.straight:  # Only the links, which point backwards, say which turns are history.
         positions = []
-        async for link in _chain(thread, head.tip):
+        async for link in lineage(thread, head.tip):
             positions.append(link.position)
             if link.parent < first:
                 break
         positions = [position for position in reversed(positions) if position >= first]
     for done, position in enumerate(positions):
-        row = await thread.outline(position, _reach(done), head.tip)
+        row = await thread.outline(position, read_ahead(done), head.tip)
         if row and row.in_history and not row.blank:
             yield await _shown(thread, head, row, wanted)
 
@@ -58,15 +52,6 @@ async def forwards(thread: Thread, head: Head, first: int, wanted: Wanted) -> As
 async def whole_for_client(thread: Thread, row: TurnRow) -> TurnRow:
     await make_room(weight(row))
     return (await thread.whole([row]))[0] if isinstance(row, Outline) else row
-
-
-async def _chain(thread: Thread, position: int) -> AsyncGenerator[TurnRow, None]:
-    cache, done = thread.cache, 0
-    while position:
-        if (row := await thread.outline(position, _reach(done))) is None:
-            raise await thread.why_missing(cache)
-        yield row
-        position, done = row.parent, done + 1
 
 
 async def _shown(thread: Thread, head: Head, row: TurnRow, wanted: Wanted) -> Turn:
