@@ -1,14 +1,16 @@
 """A support desk that many companies share. Each has its own threads, its plan's limits, and its own bill.
 
 Set AGENTFN_ISSUERS and AGENTFN_AUDIENCE. A token names its company in `org`, and that company's plan in `plan`.
+One with `manager` among its `roles` decides the company's credits, at /v1/approvals.
 Set WEBHOOK_URL and WEBHOOK_SECRET to tell your backend of approvals and failures. `agentfn usage` prints the bills.
 """
 
 import os
+from datetime import timedelta
 
 from agent_framework import Agent, FileMemoryProvider, tool
 
-from agentfn import Caller, Host, Limits, Reminders, current_turn, model_client
+from agentfn import Approval, Caller, Host, Limits, Reminders, current_turn, model_client
 
 PLANS = {
     "free": Limits(turns_per_minute=5, concurrent=1, tokens_per_day=50_000),
@@ -25,6 +27,19 @@ def limits(caller: Caller) -> list[Limits]:
     return [PLANS.get(caller.claims.get("plan", ""), PLANS["free"]), FAIR_SHARE]
 
 
+def inboxes(caller: Caller) -> list[str]:
+    return [finance(caller)] if "manager" in caller.claims.get("roles", ()) else []
+
+
+def finance(caller: Caller) -> str:
+    return f"finance:{caller.claims['org']}"
+
+
+def credit(account: str, amount: int) -> str:
+    """Give an account a goodwill credit."""
+    return f"credited {amount} to {account} for {company(current_turn().caller)}"
+
+
 @tool(approval_mode="always_require")
 def refund(order: str) -> str:
     """Refund an order."""
@@ -32,7 +47,7 @@ def refund(order: str) -> str:
 
 
 def support() -> Agent:
-    return Agent(client=model_client(), instructions="You help customers with their orders.", tools=[refund])
+    return Agent(client=model_client(), instructions="You help customers with their orders.", tools=[refund, credit])
 
 
 def assistant() -> Agent:
@@ -41,9 +56,10 @@ def assistant() -> Agent:
     return Agent(client=model_client(), instructions="You help the desk's staff.", context_providers=providers)
 
 
-host = Host(isolate=company, limits=limits)
-host.add_agent("support", support)
-host.add_agent("assistant", assistant, schedules=True)
+host = Host(isolate=company, limits=limits, inboxes=inboxes)
+# The customer confirms a refund. A credit needs a manager of the same company.
+host.add_agent("support", support, approvals={"credit": Approval(inbox=finance, expires=timedelta(hours=24))})
+host.add_agent("assistant", assistant, schedules=True, when_busy="interrupt")
 host.add_schedule(
     "morning list",
     "assistant",

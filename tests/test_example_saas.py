@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from tests.support.issuer import Issuer
+from tests.support.process import wait_until
 from tests.support.receiver import SECRET, Receiver
 from tests.support.server import Server, importable
 
@@ -72,3 +73,30 @@ def test_the_assistant_keeps_each_companys_notes_and_reminders_apart(desk):
     colleague, stranger = say("y", "north", recall), say("z", "south", recall)
     for kept in ("closed on Fridays", "Call the carrier."):
         assert (kept in colleague, kept in stranger) == (True, False)
+
+
+def test_a_manager_of_the_same_company_decides_a_credit_past_the_plans_limit(desk):
+    def heard():
+        events = (event for event in desk.receiver.events if event["data"]["owner"] == "east")
+        return {(event["type"], event["data"]["id"], event["data"].get("status")) for event in events}
+
+    clerk = desk.client("x", org="east", roles=["manager"])
+    manager, stranger = (desk.client(name, org=org, roles=["manager"]) for name, org in (("y", "east"), ("z", "west")))
+    for amount in (5, 6):
+        clerk.responses.create(model="support", input=f'/call credit {{"account": "K1", "amount": {amount}}}')
+    first, second = (each["id"] for each in manager.get("/approvals", cast_to=object)["data"])
+    for _ in range(3):
+        clerk.responses.create(model="support", input="hi")
+    with pytest.raises(openai.RateLimitError):
+        clerk.responses.create(model="support", input="hi")
+
+    for person, refusal in ((clerk, openai.PermissionDeniedError), (stranger, openai.NotFoundError)):
+        with pytest.raises(refusal):
+            person.post(f"/approvals/{first}", body={"approve": True}, cast_to=object)
+    assert manager.post(f"/approvals/{first}", body={"approve": True}, cast_to=object)["decided_by"].endswith("#y")
+    clerk.delete(f"/approvals/{second}", cast_to=object)
+    wait_until(lambda: len(heard()) == 4, "the events")
+    requested = {("approval.requested", id, None) for id in (first, second)}
+    assert heard() == requested | {("approval.decided", first, "approved"), ("approval.decided", second, "withdrawn")}
+    wait_until(lambda: clerk.get("/usage", cast_to=object)["data"][0]["turns"] == 6, "the turn to be counted")
+    assert "credited 5 to K1 for east" in clerk.get("/me/data", cast_to=str)

@@ -4,6 +4,7 @@ from benchmarks.report import Section
 from benchmarks.suites import (
     background,
     cost,
+    inboxes,
     inputs,
     pauses,
     peers,
@@ -43,6 +44,7 @@ SECTIONS = {
     ),
     "clouds": Section(("`agentfn serve`", "in the runtime"), {"clouds": places.clouds}),
     "pauses": Section(("a plain turn", "this turn"), {"pauses": pauses.pauses}),
+    "inboxes": Section(("alone", "among 10,000"), {"inboxes": inboxes.inboxes}),
     "background": Section(("", "longest"), {"background": background.background}),
     "schedules": Section(("alone", "among 100,000"), {"schedules": schedules.schedules}),
     "large": Section(
