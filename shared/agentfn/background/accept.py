@@ -175,7 +175,7 @@ async def _hand_over(attempt: Attempt, lease: Lease, together: Together | None) 
     job, address = job_of(request, engine.hooks.gates), address_of(thread, lease.entry)
     rows = [outbox.Slot.of(thread, lease.ref, row.name).put(row) for row in new_rows(attempt)]
     # Before any chunk of the request, so that a worker removes those if the turn is never accepted.
-    await engine.store.write(outbox.partition_of(thread), [outbox.marker(thread, lease.ref, engine.clock.now()), *rows])
+    await outbox.add(thread, [outbox.marker(thread, lease.ref, engine.clock.now()), *rows])
     writes = await thread.stage(job_key(position), job, lease.check)
     await engine.enqueue(address, GROUP_SECONDS if request.group else 0)
     lease.stop_renewing()

@@ -37,7 +37,7 @@ class InlineFollowUps:
             for row in new_rows(attempt)
         }
         if lease:
-            await self._write()
+            await outbox.add(self._thread, [slot.put(row) for slot, row in self._rows.items()])
             return
 
         # With no thread to end the turn if this instance dies, the rows say that it was lost, until it has ended.
@@ -88,7 +88,7 @@ class InlineFollowUps:
             if isinstance(result, Exception):
                 telemetry.log_failure(f"What follows turn {turn.id} is left to the timer.", result, turn.id)
 
-    async def _write(self, ending: TurnRow | None = None, held_until: float = 0) -> None:
+    async def _write(self, ending: TurnRow, held_until: float = 0) -> None:
         async with self._writing:
             writes = [slot.put(replace(row, ending=ending, held_until=held_until)) for slot, row in self._rows.items()]
             await self._thread.store.write(outbox.partition_of(self._thread), writes)

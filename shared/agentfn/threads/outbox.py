@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agentfn.identity import digest
 from agentfn.ids import TurnRef
-from agentfn.tables import Put, Refused, Replace, Row
+from agentfn.tables import Insert, Put, Refused, Replace, Row
 from agentfn.threads.addresses import address_of
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.records import FollowUpRow, Mark, TurnRow, turn_key
@@ -47,6 +47,12 @@ class Slot:
                 await self.store.write(self.partition, [Replace(self.key, self.put(new).value, rows[0].version)])
                 return new
         return None
+
+
+async def add(thread: Thread, rows: Sequence[Put]) -> None:
+    """Write a turn's first rows. They are inserts, so that a try that lands late cannot undo a later change."""
+    with contextlib.suppress(Refused):  # An earlier try landed.
+        await thread.store.write(partition_of(thread), [Insert(row.key, row.value) for row in rows])
 
 
 def partition_of(thread: Thread) -> str:

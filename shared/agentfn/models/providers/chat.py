@@ -21,7 +21,7 @@ from agentfn.models.providers.base import (
     media_type,
     without,
 )
-from agentfn.models.providers.responses import require_reply
+from agentfn.models.providers.responses import require_reply, send_as_is
 from agentfn.models.reports import unfinished
 from agentfn.targets import framework
 from agentfn.transcript import with_contents
@@ -194,6 +194,7 @@ class ChatCompletions(Provider):
                 request["max_tokens"] = request.pop("max_completion_tokens")
             if ALTERNATING in quirks:
                 request["messages"] = _alternating(request["messages"])
+            send_as_is(request, "messages")
 
         def edit_message(message: Message, sent: list[dict[str, Any]]) -> None:
             if message.role == "assistant" and (quirks or len(message.contents) > 1 or message.contents[0].call_id):

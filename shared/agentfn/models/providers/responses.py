@@ -95,6 +95,7 @@ class Responses(Provider):
                 request["include"] = sorted(rest)
             if kind := request.pop("text_format", None):
                 request["text"] = {**request.get("text", {}), "format": _format_of(kind)}
+            send_as_is(request, "input")
 
         def edit_message(message: Message, items: list[dict[str, Any]]) -> None:
             phase = message.role == "assistant" and message.contents[-1].additional_properties.get(PHASE)
@@ -104,6 +105,13 @@ class Responses(Provider):
         framework.edit_requests(client, edit_request)
         framework.edit_messages(client, edit_message)
         framework.see_replies(client, require_reply)
+
+
+def send_as_is(request: Options, name: str) -> None:
+    """The SDK walks each message against its types, to no effect on plain JSON. It passes `extra_body` straight on."""
+    if request.get(name):
+        request["extra_body"] = {name: request[name], **(request.get("extra_body") or {})}
+        request[name] = []
 
 
 def require_reply(raw: Any) -> None:
