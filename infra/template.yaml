@@ -30,6 +30,8 @@ Parameters:
   UserHeader: { Type: String, Default: "" }
   PublicUrl: { Type: String, Default: "" }
   CorsOrigins: { Type: String, Default: "" }
+  ModelSeconds: { Type: String, Default: "" }
+  Usage: { Type: String, Default: "" }
   RetentionDays: { Type: String, Default: "" }
   EncryptionKeys: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
   TelegramToken: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
@@ -86,6 +88,8 @@ Globals:
         AGENTFN_USER_HEADER: !Ref UserHeader
         AGENTFN_PUBLIC_URL: !Ref PublicUrl
         AGENTFN_CORS_ORIGINS: !Ref CorsOrigins
+        AGENTFN_MODEL_SECONDS: !Ref ModelSeconds
+        AGENTFN_USAGE: !Ref Usage
         AGENTFN_RETENTION_DAYS: !Ref RetentionDays
         AGENTFN_TELEGRAM_USERS: !Ref TelegramUsers
         POWERTOOLS_METRICS_NAMESPACE: agentfn

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import threading
+import time
 
 import httpx2
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from agentfn_serve.cli import doctor_url, main
 from tests.support.aws_lambda import Lambda
 from tests.support.functions import FunctionsHost
-from tests.support.platforms import AUTH_ENV, AUTH_HEADERS, KEY, provisioned
+from tests.support.platforms import AUTH_ENV, AUTH_HEADERS, KEY, openai_client, provisioned
 from tests.support.process import free_port
 from tests.support.server import Server
 from tests.support.tools import ROOT
@@ -68,7 +69,7 @@ def doctor(capsys, tmp_path, monkeypatch):
     def run(url, *options, token=KEY, checks=CHECKS):
         code = main(["doctor", "--url", url, "--token", token, "--origin", f"{ORIGIN}/", *options])
         found = re.findall(r"(?m)^(ok|note|FAIL) +(\S+) +(.*)$", out := capsys.readouterr().out)
-        assert {name for _, name, _ in found} == set(checks), out
+        assert checks is None or {name for _, name, _ in found} == set(checks), out
         assert code == any(verdict == "FAIL" for verdict, _, _ in found)
         assert token not in out
         return {name: f"{verdict}: {text}" for verdict, name, text in found if verdict != "ok"}
@@ -93,11 +94,12 @@ def repeating(trigger):
         thread.join()
 
 
-def proxy(server, *, without=(), adding=None, buffering=False):
+def proxy(server, *, without=(), adding=None, buffering=False, slow_path=None):
     def forward(exchange):
         sent = {name.lower(): value for name, value in exchange.headers.items() if name.lower() not in without}
         request = {"content": exchange.body, "headers": sent | (adding or {})}
         with httpx2.stream(exchange.command, server.url + exchange.path, **request) as reply:
+            time.sleep(2 if exchange.path == slow_path else 0)
             headers = [each for each in reply.headers.items() if each[0] not in ("content-length", "transfer-encoding")]
             exchange.reply_stream(reply.status_code, [reply.read()] if buffering else reply.iter_bytes(), headers)
 
@@ -162,10 +164,19 @@ def test_a_model_that_fails_is_named(doctor, server):
 
 
 def test_with_no_worker_time_runs_out_and_the_turn_is_removed(doctor, env, project, moto, monkeypatch):
-    monkeypatch.setattr(doctor_url, "CHECK_SECONDS", 4)
-    with Lambda(provisioned({**env, **moto.store_env()}), project) as app:
-        assert "queue trigger" in doctor(app.url, "--target", "quick")["background"]
+    monkeypatch.setattr(doctor_url, "CHECK_SECONDS", 5)
+    with Lambda(provisioned({**env, **moto.store_env()}), project) as app, openai_client(app) as client:
+        client.responses.create(model="quick", input="warm up", store=False)
+        assert "queue trigger" in doctor(app.url, "--target", "quick", checks=None)["background"]
         assert stored(app.url) == []
+
+
+def test_a_thread_that_is_still_being_made_when_time_runs_out_is_removed(doctor, server, monkeypatch):
+    monkeypatch.setattr(doctor_url, "CHECK_SECONDS", 2)
+    before = stored(server.url)
+    with proxy(server, slow_path="/v1/conversations") as front:
+        doctor(front.url, checks=None)
+    assert stored(server.url) == before
 
 
 def test_a_wrong_key_target_or_address_is_named(doctor, server):

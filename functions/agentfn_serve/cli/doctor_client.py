@@ -1,5 +1,6 @@
 """The calls that `agentfn doctor --url` makes. Each failure becomes a `SetupError` that says what to change."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
@@ -28,6 +29,7 @@ class Deployment:
         self.caller = caller
         self.threads: list[str] = []
         """Those that were made here."""
+        self.making: list[asyncio.Task[str]] = []
         self._http = http
 
     @contextlib.asynccontextmanager
@@ -55,6 +57,11 @@ class Deployment:
         raise failure(response)
 
     async def new_thread(self) -> str:
+        """The request goes on if its check is stopped, so that the thread's id is known and it can be deleted."""
+        self.making.append(task := asyncio.create_task(self._make_thread()))
+        return await asyncio.shield(task)
+
+    async def _make_thread(self) -> str:
         self.threads.append(thread := (await self.call("POST", "/v1/conversations", {}))["id"])
         return str(thread)
 

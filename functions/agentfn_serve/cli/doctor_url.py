@@ -69,7 +69,7 @@ class _Examination:
                 self._check("authentication", self._authentication()), self._check("cors", self._cors()), self._turns()
             )
         finally:
-            if self._app.threads:
+            if self._app.making:
                 self._deadline = asyncio.get_running_loop().time() + _CLEAN_UP_SECONDS
                 await self._check("clean-up", self._clean_up(), self._left_behind())
         return self._failures
@@ -228,6 +228,7 @@ class _Examination:
 
     async def _clean_up(self) -> str:
         """By id. Erasing the doctor's user would erase the whole caller wherever the user header is not honoured."""
+        await asyncio.gather(*self._app.making, return_exceptions=True)
         paths = [f"/v1/conversations/{thread}" for thread in self._app.threads]
         results = await asyncio.gather(*(self._app.call("DELETE", path) for path in paths), return_exceptions=True)
         if errors := [result for result in results if isinstance(result, BaseException)]:
