@@ -88,8 +88,12 @@ async def mcp_result(http, text, **more):
     return (events_of(response) or [response.json()])[-1]["result"]
 
 
-async def agui_custom(http, text):
-    run = {"threadId": uuid.uuid4().hex, "runId": "r", "messages": [{"id": "m", "role": "user", "content": text}]}
+async def agui_custom(http, text, thread=None):
+    run = {
+        "threadId": thread or uuid.uuid4().hex,
+        "runId": "r",
+        "messages": [{"id": "m", "role": "user", "content": text}],
+    }
     events = events_of(await http.post("/agui/a", json=run))
     message = next(event["messageId"] for event in events if event["type"] == "TEXT_MESSAGE_START")
     return message, [(event["name"], event["value"]) for event in events if event["type"] == "CUSTOM"]
@@ -188,3 +192,10 @@ async def test_each_protocol_says_how_many_turns_were_left_out(client, http, mod
     assert last.agentfn == {"turns_left_out": 1}
     assert (await a2a_answer(http, stream, "/say OK", contextId="t"))["metadata"] == {"turnsLeftOut": 1}
     assert (await mcp_result(http, "/say OK", thread_id="t"))["structuredContent"]["turns_left_out"] == 1
+    assert (await agui_custom(http, "/say Fine.", "t"))[1] == [("turns_left_out", 1)]
+
+
+async def test_a_resent_message_keeps_its_phase_and_a_resent_refusal_is_accepted(client, model):
+    first = await client.responses.create(model="a", input="/comment Let me look.\n/refuse No.", store=False)
+    await client.responses.create(model="a", input=[*first.output, {"role": "user", "content": "Why?"}], store=False)
+    assert [item.get("phase") for item in model.requests[-1].body["input"]] == ["commentary", None, None]

@@ -237,6 +237,8 @@ class Encoder:
         if turn.error:
             return b"".join([*events, sse(run_error(turn.error) | usage)])
         events += self._answered(turn)
+        if turn.left_out:
+            events.append(sse({"type": "CUSTOM", "name": "turns_left_out", "value": turn.left_out}))
         if self.moved_on:
             return b"".join([*events, *map(sse, self._as_it_stands(self.moved_on))])
         events += [self._call(pause.id, pause.name, pause.arguments) for pause in turn.pauses]

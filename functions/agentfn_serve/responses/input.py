@@ -34,6 +34,7 @@ class _Item(Struct, omit_defaults=True):
     approve: bool | None = None
     reason: str | None = None
     encrypted_content: str | None = None
+    phase: str | None = None
 
     @property
     def kind(self) -> str:
@@ -115,6 +116,8 @@ def _add(messages: list[Message], item: _Item, at: str) -> None:
         case "message":
             role = read_role(item.role, at)
             if contents := read_contents(required(item.content, f"{at}.content"), f"{at}.content"):
+                if role == "assistant" and item.phase in ("commentary", "final_answer"):
+                    contents[-1].additional_properties["phase"] = item.phase
                 messages.append(Message(role, contents))
         case "function_call":
             _add_call(messages, limits.check_id(item.call_id, f"{at}.call_id"), item, at)

@@ -23,7 +23,11 @@ def transcript(body):
     for message in body.get("messages") or []:
         role = message["role"].replace("developer", "system")
         if message.get("content") or not message.get("tool_calls"):
-            yield role, text_of(message.get("content"))
+            content = message.get("content")
+            if body.get("model") == "gemma" and isinstance(content, list):  # It may have been several messages.
+                texts = [part["text"] for part in content if "text" in part]
+                content = "\n\n".join(texts) + "\n[file]" * (len(content) - len(texts))
+            yield role, text_of(content)
         for call in message.get("tool_calls") or []:
             yield "call", "{name} {arguments}".format(**call["function"])
 
