@@ -92,7 +92,7 @@ async def ancestors(thread: Thread, position: int, count: int | None = None, roo
             raise await thread.why_missing(cache)
         if (room := room - weight(row) - _PART_BYTES * row.parts) < 0 and position < reach:
             break
-        if not chain and row.status == "paused":
+        if not chain:
             [row] = await thread.whole([row])
             reach = min((asked.origin for asked in row.asked), default=position)
         chain.append(row)
