@@ -87,6 +87,8 @@ class RunInput(_Wire, frozen=True):
             if (message := _message(entry, index)) and message.contents:
                 message.message_id = entry.id if entry.id and len(entry.id) <= _LONGEST_ID else None
                 messages.append(message)
+        if not self.open_calls():
+            return messages
         return _with_unknown_outcomes(messages, {tool.name for tool in self.tools or ()})
 
     def open_calls(self) -> list[Call]:
@@ -136,12 +138,14 @@ _CAMEL_CASE = {
     field.name: field.encode_name
     for kind in (RunInput, Entry, Part, Source, Answer)
     for field in msgspec.structs.fields(kind)
+    if field.name != field.encode_name
 }
 
 
 def read_input(body: Any) -> RunInput:
+    _rename_fields(body)
     try:
-        input = msgspec.convert(_in_camel_case(body), RunInput)
+        input = msgspec.convert(body, RunInput)
     except msgspec.ValidationError as error:
         raise Invalid(f"The body is not an AG-UI run's input: {str(error)[:300]}.") from None
     limits.check_id(input.thread_id, "threadId")
@@ -151,20 +155,18 @@ def read_input(body: Any) -> RunInput:
     return input
 
 
-def _in_camel_case(value: Any) -> Any:
+def _rename_fields(fields: Any) -> None:
     """AG-UI's Python types also take their own field names, such as `thread_id`. The caller's data stays as it is."""
-    if isinstance(value, list):
-        return [_in_camel_case(each) if isinstance(each, dict) else each for each in value]
-    if not isinstance(value, dict):
-        return value
-    fields = {}
-    for name, field in value.items():
-        camel = _CAMEL_CASE.get(name, name)
-        if camel == name or value.get(camel) is None:
-            nested = camel in ("messages", "resume", "source") or (camel == "content" and isinstance(field, list))
-            if field is not None or camel not in fields:
-                fields[camel] = _in_camel_case(field) if nested else field
-    return fields
+    if not isinstance(fields, dict):
+        return
+    for name in _CAMEL_CASE.keys() & fields.keys():
+        if fields.get(_CAMEL_CASE[name]) is None:
+            fields[_CAMEL_CASE[name]] = fields[name]
+    for name in ("messages", "resume", "content"):
+        for each in fields[name] if isinstance(fields.get(name), list) else ():
+            _rename_fields(each)
+    if "source" in fields:
+        _rename_fields(fields["source"])
 
 
 def _with_unknown_outcomes(messages: list[Message], frontend_tools: Collection[str]) -> list[Message]:
