@@ -94,3 +94,22 @@ async def test_the_declared_server_is_never_connected_to_and_cannot_waive_an_app
         assert (rig.ran, select.select([listener], [], [], 0)[0]) == ([], [])
     with pytest.raises(openai.BadRequestError, match="Only the label `support`"):
         await remote.responses.create(model="support", input="hi", tools=[server | {"server_label": "other"}])
+
+
+@pytest.mark.parametrize("kept_by", ["session", "conversation session", "conversation_id", "auto_previous_response_id"])
+async def test_it_takes_an_approval_however_it_keeps_the_conversation(remote, rig, model, kept_by):
+    server = {"type": "mcp", "server_label": "support", "server_url": "http://localhost"}
+    tools = [agents.HostedMCPTool(server, on_approval_request=lambda request: {"approve": True})]
+    agent = agents.Agent(name="a", model=agents.OpenAIResponsesModel("support", remote), tools=tools)
+    more = {
+        "session": {"session": agents.SQLiteSession("s")},
+        "conversation session": {"session": agents.OpenAIConversationsSession(openai_client=remote)},
+        "conversation_id": {"conversation_id": (await remote.conversations.create()).id},
+        "auto_previous_response_id": {"auto_previous_response_id": True},
+    }[kept_by]
+    result = agents.Runner.run_streamed(agent, '/call refund {"order": "A1"}', **more)
+    assert [event async for event in result.stream_events()]
+    more = {"previous_response_id": result.last_response_id} if kept_by.startswith("auto") else more
+    await agents.Runner.run(agent, "thanks", **more)
+    sent = model.requests[-1]
+    assert (rig.ran, len(sent.texts("user")), len(sent.texts("tool"))) == (["refund A1"], 2, 1)
