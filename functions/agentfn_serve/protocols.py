@@ -4,12 +4,13 @@ A module has `routes(service) -> list[BaseRoute]`, and `error_response(service, 
 whatever its handlers raise.
 """
 
+import contextlib
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 
-from agentfn import Courier, Host
-from agentfn_serve import telegram_settings
+from agentfn import Courier, FollowUp, Host, SetupError
+from agentfn_serve import push_settings, telegram_settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Protocol:
 PROTOCOLS = {
     "responses": Protocol(("/v1/responses", "/v1/conversations", "/v1/models")),
     "chat": Protocol(("/v1/chat/completions",), aliases=("chat completions",)),
-    "a2a": Protocol(("/a2a",), "a2a"),
+    "a2a": Protocol(("/a2a",), "a2a", settings=push_settings.NAMES),
     "mcp": Protocol(("/mcp", "/.well-known/oauth-protected-resource"), "mcp_types"),
     "agui": Protocol(("/agui",)),
     "telegram": Protocol(("/telegram",), settings=telegram_settings.NAMES),
@@ -51,10 +52,18 @@ def install(host: Host, *, on_cloud: bool = False) -> None:
         courier: Courier = import_module("agentfn_serve.telegram").courier(host)
         return courier
 
+    async def push(follow_up: FollowUp) -> None:
+        await import_module("agentfn_serve.a2a.push").follow_up(host, follow_up)
+
     for name, protocol in PROTOCOLS.items():
         if name != "own":
             host.add_protocol(name, aliases=protocol.aliases, settings=protocol.settings)
     host.check(on_cloud=on_cloud)
+    if push_settings.push_hosts(host.settings):
+        if not PROTOCOLS["a2a"].installed:
+            raise SetupError("AGENTFN_PUSH_HOSTS needs agentfn's `a2a` extra.")
+        with contextlib.suppress(SetupError):  # It is there already if two apps serve this host.
+            host.add_follow_up(push_settings.FOLLOW_UP, push, every_turn=False)
     if (bot := telegram_settings.TelegramSettings.of(host.settings)).token:
         host.add_courier("telegram", telegram)
         host.add_caller_list("telegram", bot.has_caller)

@@ -29,8 +29,9 @@ from agentfn.targets import framework
 from agentfn.targets.agent import AgentTarget
 from agentfn.targets.agent_source import AgentFactory, AgentSource
 from agentfn.targets.base import ApprovalRule, Target
-from agentfn.threads.addresses import turn_ref
+from agentfn.threads.addresses import thread_of, turn_ref
 from agentfn.threads.owner import Owner
+from agentfn.threads.private import PrivateValue
 from agentfn.turn import Event, Turn
 
 if TYPE_CHECKING:
@@ -267,6 +268,11 @@ class Host:
         """
         name = limits.check_id(collection, "collection")
         return OwnerRecords(self._engine.store, self._access(caller).owner, name, target)
+
+    def private_value(self, caller: Caller, thread_id: str, name: str) -> PrivateValue:
+        """A JSON value that stays with one of this caller's threads, and is never exported: a credential, say."""
+        owner = self._access(caller).owner
+        return PrivateValue(self._engine.thread(owner, thread_of(owner, "", thread_id)), name)
 
     def records_at(self, address: str) -> OwnerRecords:
         """The collection with this `address`, for a timer job that has no caller."""

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from agentfn import NotFound, Settings, TargetInfo, digest
 from agentfn_serve.a2a.call import version_of
+from agentfn_serve.a2a.push_configs import supports_push
 from agentfn_serve.web import Service, json_response
 
 _INPUTS = ("text/plain", "application/json", "image/png", "image/jpeg", "application/pdf")
@@ -19,6 +20,7 @@ async def card_response(service: Service, request: Request) -> Response:
     # To a stranger, any other target and an unknown one look the same.
     target = service.host.target(name, "a2a") if public else await (await service.space(request)).target(name)
     card = _card(target, f"{service.base_url(request)}/a2a/{target.name}")
+    card.capabilities.push_notifications = supports_push(service.host, target)
     if not service.authenticator.open:
         _secure(card, service.host.settings)
     # A strict reader of 1.0 refuses the fields that one of 0.3 needs.
@@ -53,7 +55,7 @@ def _card(target: TargetInfo, url: str) -> wire.AgentCard:
             for version in ("1.0", "0.3")
             for binding in ("JSONRPC", "HTTP+JSON")
         ],
-        capabilities=wire.AgentCapabilities(streaming=True, push_notifications=False),
+        capabilities=wire.AgentCapabilities(streaming=True),
         default_input_modes=["application/json"] if target.input_schema else _INPUTS,
         default_output_modes=["text/plain", "application/json"],
         skills=[wire.AgentSkill(id=target.name, name=target.name, description=description, tags=[target.kind])],

@@ -10,12 +10,12 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers import RequestHandler
 from a2a.types import a2a_pb2 as wire
 
-from agentfn import AgentfnError, Conflict, Started, Turn, TurnStream, poll_delays
-from agentfn_serve.a2a import inbound, tasks
+from agentfn import AgentfnError, Conflict, NotFound, Started, Turn, TurnStream, poll_delays
+from agentfn_serve.a2a import inbound, push, tasks
 from agentfn_serve.a2a.call import Call, call_of, handling
-from agentfn_serve.a2a.errors import no_push
 from agentfn_serve.a2a.listing import list_tasks
 from agentfn_serve.a2a.outbound import history_length, reply_of, task_of
+from agentfn_serve.a2a.push_configs import Configs, read_config, require_push
 from agentfn_serve.a2a.tasks import ContextTask
 from agentfn_serve.a2a.updates import Update, Updates, status_update
 
@@ -30,14 +30,15 @@ class Handler(RequestHandler):
     ) -> wire.Task | wire.Message:
         with handling(context) as call:
             history, sending = history_length(params.configuration), await inbound.read(call, params)
+            pushing = push.Pushing(call, params)
+            arguments = await pushing.arguments(sending)
             try:
-                turn = await call.host.run(
-                    call.target.name, sending.input, caller=call.space.caller, **sending.arguments
-                )
+                turn = await call.host.run(call.target.name, sending.input, caller=call.space.caller, **arguments)
             except AgentfnError as error:
                 if error.turn is None:
                     raise
                 turn = error.turn
+            await pushing.started(sending.task(turn))
             if turn.status == "completed" and not call.target.stores:
                 return reply_of(sending.task(turn))
             # The client has just sent the history. A failure is the exception: some clients look for it only there.
@@ -63,6 +64,7 @@ class Handler(RequestHandler):
     async def on_cancel_task(self, params: wire.CancelTaskRequest, context: ServerCallContext) -> wire.Task:
         with handling(context) as call:
             task = await _load(call, params.id)
+            waited = bool(task.pauses)
             for _ in range(3):  # An answer may get there first, and then its turn is the one to cancel.
                 if not task.finished:
                     with contextlib.suppress(Conflict):
@@ -70,18 +72,49 @@ class Handler(RequestHandler):
                     task = await _load(call, params.id)
             if task.state != "cancelled":
                 raise Conflict("This task has ended, or has been answered.", code="task_not_cancelable")
+            if waited:
+                await push.tell_all(call, task)
             return task_of(task, 0)
 
     async def on_get_extended_agent_card(self, params: object, context: ServerCallContext) -> NoReturn:
         with handling(context):
             raise Conflict("There is no extended card. The agent card has all there is.")
 
-    async def _no_push(self, params: object, context: ServerCallContext) -> NoReturn:
-        with handling(context):
-            raise no_push()
+    async def on_create_task_push_notification_config(
+        self, params: wire.TaskPushNotificationConfig, context: ServerCallContext
+    ) -> wire.TaskPushNotificationConfig:
+        with handling(context) as call:
+            config, task = read_config(call, params), await _load(call, params.task_id)
+            return (await push.add_config(call, task, config)).shown(task.id)
 
-    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
-    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+    async def on_get_task_push_notification_config(
+        self, params: wire.GetTaskPushNotificationConfigRequest, context: ServerCallContext
+    ) -> wire.TaskPushNotificationConfig:
+        with handling(context) as call:
+            for config in await (await _configs(call, params.task_id)).list():
+                if config.id == (params.id or params.task_id):
+                    return config.shown(params.task_id)
+            raise NotFound("This task has no such push notification config.", code="task_not_found")
+
+    async def on_list_task_push_notification_configs(
+        self, params: wire.ListTaskPushNotificationConfigsRequest, context: ServerCallContext
+    ) -> wire.ListTaskPushNotificationConfigsResponse:
+        with handling(context) as call:
+            configs = await (await _configs(call, params.task_id)).list()
+            return wire.ListTaskPushNotificationConfigsResponse(
+                configs=[each.shown(params.task_id) for each in configs]
+            )
+
+    async def on_delete_task_push_notification_config(
+        self, params: wire.DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
+    ) -> None:
+        with handling(context) as call:
+            await (await _configs(call, params.task_id)).delete(params.id)
+
+
+async def _configs(call: Call, task_id: str) -> Configs:
+    require_push(call)
+    return Configs.of(call, await _load(call, task_id))
 
 
 async def _load(call: Call, task_id: str) -> ContextTask:
@@ -91,10 +124,12 @@ async def _load(call: Call, task_id: str) -> ContextTask:
 async def _send(request: wire.SendMessageRequest, context: ServerCallContext) -> Events:
     with handling(context) as call:
         history, sending = history_length(request.configuration), await inbound.read(call, request)
-        stream = call.host.stream(call.target.name, sending.input, caller=call.space.caller, **sending.arguments)
+        pushing = push.Pushing(call, request)
+        arguments = await pushing.arguments(sending)
+        stream = call.host.stream(call.target.name, sending.input, caller=call.space.caller, **arguments)
         if sending.arguments.get("background"):
             stream = call.follow_limit.apply(stream)
-        async with aclosing(_relay(call, stream, sending.task, history or 0)) as events:
+        async with aclosing(_relay(call, stream, sending.task, history or 0, pushing)) as events:
             async for event in events:
                 yield event
 
@@ -131,7 +166,11 @@ async def _answered(call: Call, task: ContextTask) -> ContextTask:
 
 
 async def _relay(
-    call: Call, stream: TurnStream, task_with: Callable[[Turn], ContextTask], history: int | None
+    call: Call,
+    stream: TurnStream,
+    task_with: Callable[[Turn], ContextTask],
+    history: int | None,
+    pushing: push.Pushing | None = None,
 ) -> Events:
     """A turn's updates. Unless `history` is `None`, the task comes first, with that many messages."""
     async with aclosing(stream.batches()) as batches:
@@ -139,6 +178,8 @@ async def _relay(
             for event in batch:
                 if isinstance(event, Started):
                     updates = Updates(task_with(event.turn))
+                    if pushing:
+                        await pushing.started(updates.task)
                     yield status_update(updates.task) if history is None else task_of(updates.task, history)
                 else:
                     for update in updates.of(event):

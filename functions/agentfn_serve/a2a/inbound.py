@@ -12,7 +12,6 @@ from agent_framework import Message
 from agentfn import Conflict, Invalid, Pause, TooLarge, Turn, TurnArguments, digest, limits, paused_turn
 from agentfn_serve.a2a import tasks
 from agentfn_serve.a2a.call import Call
-from agentfn_serve.a2a.errors import no_push
 from agentfn_serve.a2a.parts import content_of, data_of, is_data
 from agentfn_serve.a2a.tasks import ContextTask, Label
 from agentfn_serve.tasks import takes_text
@@ -72,8 +71,6 @@ def _checked(request: wire.SendMessageRequest) -> wire.Message:
     limits.check_id(message.message_id, "message.messageId")
     if message.role == wire.ROLE_AGENT:
         raise Invalid("`message.role` must be the user's.")
-    if request.configuration.HasField("task_push_notification_config"):
-        raise no_push()
     return message
 
 

@@ -12,6 +12,7 @@ from agentfn.turn import Pause, Usage
 
 HEAD = "a"
 METADATA = "m"
+PRIVATE = "p"
 EFFECTS = "r"
 OWNER_RECORDS = "o"
 SHARED_ROWS = "k"
@@ -416,7 +417,7 @@ class SharedValue(Record, frozen=True, kw_only=True):
 
 
 class Blob(Record, frozen=True, kw_only=True):
-    """A batch of events, a large patch, a thread's metadata, or the cursor of the daily upkeep."""
+    """A batch of events, a large patch, a thread's metadata or private value, or the cursor of the daily upkeep."""
 
     data: bytes
 
