@@ -33,6 +33,7 @@ Parameters:
   ModelSeconds: { Type: String, Default: "" }
   Usage: { Type: String, Default: "" }
   RetentionDays: { Type: String, Default: "" }
+  PushHosts: { Type: String, Default: "" }
   EncryptionKeys: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
   TelegramToken: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
   TelegramSecret: { Type: String, Default: "", NoEcho: true, AllowedPattern: '[ !#-\[\]-~]*' }
@@ -90,6 +91,7 @@ Globals:
         AGENTFN_CORS_ORIGINS: !Ref CorsOrigins
         AGENTFN_MODEL_SECONDS: !Ref ModelSeconds
         AGENTFN_USAGE: !Ref Usage
+        AGENTFN_PUSH_HOSTS: !Ref PushHosts
         AGENTFN_RETENTION_DAYS: !Ref RetentionDays
         AGENTFN_TELEGRAM_USERS: !Ref TelegramUsers
         POWERTOOLS_METRICS_NAMESPACE: agentfn
