@@ -186,3 +186,16 @@ async def test_a_thread_that_format_1_left_past_the_limit_opens_and_exports(inst
     assert host.table.bytes_read < 330_000
     assert [record["id"] async for record in host.space(ALICE).export()] == [thread, *(t.id for t in turns[::-1])]
     assert (await host.run("a", "/say ok", caller=ALICE, thread=thread)).text == "ok"
+
+
+async def test_an_agent_that_compacts_reports_that_limit_and_one_that_never_cuts_refuses(instances, monkeypatch):
+    async def keep_all(messages):
+        return False
+
+    monkeypatch.setattr(limits, "HISTORY_BYTES", 1.5 * PHOTO)
+    host = await instances.start(lambda: instances.agent(compaction_strategy=keep_all))
+    thread, _ = await add_photos(host, 3)
+    assert (await host.run("a", "/say ok", caller=ALICE, thread=thread)).left_out == 2
+    strict = await instances.start(lambda: instances.agent(default_options={"truncation": "disabled"}))
+    with pytest.raises(Invalid, match="`truncation` is disabled"):
+        await strict.run("a", "hi", caller=ALICE, thread=thread)

@@ -75,7 +75,7 @@ class History(HistoryProvider):
         self.on_offered: Callable[[], None] = lambda: None
         self._turn = turn
         client = getattr(agent, "client", None)
-        disabled = getattr(agent, "default_options", {}).get("truncation") == "disabled"
+        self._never_cut = disabled = getattr(agent, "default_options", {}).get("truncation") == "disabled"
         self._strategy = getattr(agent, "compaction_strategy", None) or getattr(client, "compaction_strategy", None)
         self._tokenizer = getattr(agent, "tokenizer", None) or getattr(client, "tokenizer", None)
         providers = getattr(agent, "context_providers", ())
@@ -84,6 +84,7 @@ class History(HistoryProvider):
         self.trimming = Trimming(turn, history_turns, allowed=not (self._strategy or self._compactors or disabled))
 
     async def load(self, new: Sequence[Message], open_calls: Collection[str]) -> None:
+        self.trimming.count_unloaded(disabled=self._never_cut)
         if not (self._strategy or self._compactors):
             self.messages = settle(self.trimming.history(), open_calls)
             return

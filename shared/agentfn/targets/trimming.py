@@ -22,17 +22,22 @@ class Trimming:
         rows = turn.past.turns if self._allowed else ()
         cut = next((row.cut for row in reversed(rows) if row.cut), None)
         self._cut = cut if cut and (cut.position, cut.index) > (rows[0].position, 0) else None
-        if turn.past.left_out and turn.request.options.get("truncation") == "disabled":
+
+    def count_unloaded(self, *, disabled: bool = False) -> None:
+        """Report the turns that were too much to load, or refuse this one if none may be left out."""
+        past = self._turn.past
+        if past.left_out and (disabled or self._turn.request.options.get("truncation") == "disabled"):
             raise Invalid(
                 f"This thread's history is past the limit of {limits.HISTORY_BYTES // 2**20} MB for one turn, and "
                 "`truncation` is disabled. Allow it, or start a new thread.",
                 code="context_length_exceeded",
                 param="truncation",
             )
-        if rows and turn.past.left_out and self._cut is None:
-            self._cut = Cut(rows[0].position, 0, turn.past.left_out)
+        if past.left_out and self._cut is None:
+            self._cut = Cut(past.turns[0].position, 0, past.left_out)
 
     def history(self) -> list[Message]:
+        self.count_unloaded()
         return [message for _, message in self._slots()] if self._cut else self._turn.past.messages()
 
     def window(self, history: Sequence[Message], new: Sequence[Message]) -> Window:
