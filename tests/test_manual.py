@@ -24,6 +24,7 @@ def sample():
         ("workflows.md", ["Ordered 2 tea"]),
         ("background.md", ["order A123 is on its way\ncompleted"]),
         ("failures.md", ["three failed with builtins.ValueError"]),
+        ("sizes.md", ["completed []\ncompleted ['Sum that up.']"]),
         ("hooks.md", ["billed "]),
         ("limits.md", ["The limit `turns_per_minute`, which is 2, has been reached."]),
         ("migrating.md", ['"I like tea", "What do I like?"']),
