@@ -1,4 +1,4 @@
-"""`GET /v1/usage`: what the caller has used."""
+"""`GET /v1/usage`: what the caller has used, and how near that is to its limits."""
 
 import re
 from contextlib import aclosing
@@ -19,7 +19,7 @@ _MOST_ROWS = 2000
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    return [Route("/v1/usage", partial(_usage, service))]
+    return [Route("/v1/usage", partial(_usage, service)), Route("/v1/usage/limits", partial(_limits, service))]
 
 
 def period(host: Host, first: str | None, last: str | None, prefix: str = "") -> tuple[date, date]:
@@ -36,6 +36,12 @@ def _day(text: str | None, name: str) -> date | None:
         return date.fromisoformat(text.strip()) if text and text.strip() else None
     except ValueError:
         raise Invalid(f"`{name}` must be a date such as 2027-01-31.", code="invalid_value", param=name) from None
+
+
+async def _limits(service: Service, request: Request) -> Response:
+    caller = await service.caller(request)
+    data = await service.host.usage.budgets(caller) if service.host.has_limits else []
+    return json_response({"object": "list", "data": data, "has_more": False}, headers={"cache-control": "no-store"})
 
 
 async def _usage(service: Service, request: Request) -> Response:

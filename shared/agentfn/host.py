@@ -94,6 +94,7 @@ class Host:
         )
         self._engine.host = self
         self.webhooks: Webhooks | None = None
+        self._limits = limits
         self.has_limits, self.records_usage = limits is not None, limits is not None or settings.usage
         if self.records_usage:
             from agentfn.addons.limits import install
@@ -244,7 +245,7 @@ class Host:
         """What each owner has used, if that is or was recorded."""
         from agentfn.addons.limits import UsageRecords
 
-        return UsageRecords(self)
+        return UsageRecords(self, self._limits)
 
     def add_timer_job(self, name: str, job: Callable[[], Awaitable[None]]) -> None:
         """Have `maintain` await `job()`, beside the other jobs. It is cancelled when the timer's time is up."""

@@ -17,6 +17,7 @@ from agentfn.engine.stop import Stopped
 from agentfn.errors import AgentfnError, Invalid, TimedOut, Unavailable
 from agentfn.ids import paused_turn
 from agentfn.messages import as_json, encode_messages, to_json
+from agentfn.targets.attachments import title_of
 from agentfn.targets.base import Outcome
 from agentfn.targets.failures import public_error
 from agentfn.threads import views
@@ -46,7 +47,7 @@ async def commit(attempt: Attempt, prepared: Prepared, outcome: Outcome, listene
     base, before = (None, b"") if outcome.restart else (past.parent, past.state)
     state_at, patch, state_writes = await stage_state(lease, base, before, outcome.state)
     row = with_fields(row, generation=lease.generation, state_at=state_at, patch=patch)
-    title = next((message.text for message in outcome.input if message.role == "user"), "")
+    title = next((title_of(message) for message in outcome.input if message.role == "user"), "")
     await lease.commit(row, outcome.state, [*state_writes, *writes], title)
     return row
 

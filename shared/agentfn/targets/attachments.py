@@ -1,5 +1,6 @@
 """An attachment reaches the model or is refused. The framework's clients would drop some kinds silently."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from agent_framework import Content, Message
@@ -13,6 +14,8 @@ Api = str
 """The name of one of `PROVIDERS`."""
 
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
+_TEXT_FILE = re.compile(r"Attached file (.{0,300}) \(\S+\):\n")
+"""How `_as_text` begins."""
 
 
 def apis_of(client: object) -> set[Api]:
@@ -22,6 +25,19 @@ def apis_of(client: object) -> set[Api]:
 
 def is_attachment(content: Content) -> bool:
     return content.type in ("data", "uri", "hosted_file")
+
+
+def title_of(message: Message) -> str:
+    """What the user wrote or, with only files, their names. Never a file's contents."""
+    written, names = list[str](), list[str]()
+    for content in message.contents:
+        if content.type != "text":
+            names += [content.name] if is_attachment(content) and content.name else []
+        elif file := _TEXT_FILE.match(content.text or ""):
+            names.append(file[1])
+        else:
+            written.append(content.text or "")
+    return " ".join(written).strip() or ", ".join(names)
 
 
 def deliverable(messages: Sequence[Message], apis: Collection[Api]) -> list[Message]:
@@ -55,7 +71,8 @@ def _as_text(content: Content) -> Content:
     try:
         text = data_bytes(content.uri or "").decode("utf-8-sig")
     except ValueError:
-        raise refused("A text attachment must be UTF-8.") from None
+        named = f" `{content.name[:200]}` is not." if content.name else ""
+        raise refused(f"A text attachment must be UTF-8.{named}") from None
     return Content.from_text(f"Attached file {content.name or ''} ({content.media_type}):\n{text}")
 
 

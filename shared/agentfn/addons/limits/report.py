@@ -5,9 +5,11 @@ from collections.abc import AsyncGenerator, Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import date
 
-from agentfn import Conflict, Host, SharedRows
+from agentfn import Caller, Conflict, Host, SharedRows
 from agentfn.addons.limits import ledger
 from agentfn.addons.limits.ledger import DAYS, OWNER_TOTALS, SHARDS, USER_TOTALS, Day, Total, read
+from agentfn.addons.limits.rules import LimitsArgument, limits_source
+from agentfn.addons.limits.standing import Budget, Standing
 
 _PAGE = 1000
 _A_BATCH = 45
@@ -31,8 +33,17 @@ class UsageRow:
 class UsageRecords:
     """`host.usage` gives it."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, limits: LimitsArgument | None = None) -> None:
+        self._host, self._limits_of = host, limits_source(limits or ())
+
+    async def budgets(self, caller: Caller) -> list[Budget]:
+        """Each limit that holds for this caller, and how much of it is used now."""
+        if not (limits := await self._limits_of(caller)):
+            return []
+        owner = self._host.owner_of(caller)
+        user = ledger.user_id(owner, caller.user)
+        standing = await Standing.read(ledger.rows_of(self._host, ledger.owner_id(owner)), [user])
+        return [budget for each in limits for budget in standing.budgets(each, user, self._host.clock.now())]
 
     def of(
         self, owner: str, first: date, last: date, *, user: str | None = None, after: str = ""

@@ -13,6 +13,16 @@ _PAGE = 1000
 _UNSURE_SECONDS = 1
 
 
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """One field of `Limits`, and how much of it is used."""
+
+    name: str
+    per: str
+    limit: int
+    used: int
+
+
 @dataclass(slots=True)
 class Standing:
     owner: list[Total]
@@ -43,31 +53,56 @@ class Standing:
         """Why this user may not start a turn or, without `new_turn`, call a model. The longest wait is the one told."""
         errors = list[RateLimited]()
         for each in limits:
-            totals = self.users[user] if each.per == "user" else self.owner
-            shares = [share for share in self.shares.values() if each.per == "owner" or share.user == user]
+            totals, shares = self._counted(each, user)
             errors += _budgets(each, totals, shares, now)
             errors += _turns(each, totals, shares, now) if new_turn else ()
         return max(errors, key=lambda error: error.retry_after or 0, default=None)
 
+    def budgets(self, limits: Limits, user: str, now: float) -> list[Budget]:
+        totals, shares = self._counted(limits, user)
+        today, this_month = _tokens(totals, shares, now)
+        used = {
+            "turns_per_minute": sum(turns for second, turns in _starts(totals, shares) if second + MINUTE > now),
+            "concurrent": _open(shares, now),
+            "tokens_per_day": today,
+            "tokens_per_month": this_month,
+        }
+        given = {name: most for name in used if (most := getattr(limits, name)) is not None}
+        return [Budget(name, limits.per, most, used[name]) for name, most in given.items()]
+
+    def _counted(self, limits: Limits, user: str) -> tuple[list[Total], list[Share]]:
+        shares = [share for share in self.shares.values() if limits.per == "owner" or share.user == user]
+        return self.users[user] if limits.per == "user" else self.owner, shares
+
+
+def _tokens(totals: list[Total], shares: list[Share], now: float) -> tuple[int, int]:
+    """Those of today and of this month, with the running turns'."""
+    day, running = day_of(now).isoformat(), sum(share.usage.total_tokens for share in shares if share.until > now)
+    return running + sum(t.days.get(day, 0) for t in totals), running + sum(t.months.get(day[:7], 0) for t in totals)
+
+
+def _open(shares: list[Share], now: float) -> int:
+    return sum(share.until > now and not share.done for share in shares)
+
+
+def _starts(totals: list[Total], shares: list[Share]) -> list[tuple[int, int]]:
+    return [*(pair for total in totals for pair in total.starts.items()), *((int(s.started), 1) for s in shares)]
+
 
 def _budgets(limits: Limits, totals: list[Total], shares: list[Share], now: float) -> Iterator[RateLimited]:
-    today = day_of(now)
-    day, running = today.isoformat(), sum(share.usage.total_tokens for share in shares if share.until > now)
-    if (most := limits.tokens_per_day) is not None and running + sum(t.days.get(day, 0) for t in totals) >= most:
+    today, (used_today, used_this_month) = day_of(now), _tokens(totals, shares, now)
+    if (most := limits.tokens_per_day) is not None and used_today >= most:
         yield _spent(limits, "tokens_per_day", today + timedelta(1), now)
-    if (most := limits.tokens_per_month) is not None and running + sum(
-        t.months.get(day[:7], 0) for t in totals
-    ) >= most:
+    if (most := limits.tokens_per_month) is not None and used_this_month >= most:
         yield _spent(limits, "tokens_per_month", (today.replace(day=1) + timedelta(32)).replace(day=1), now)
 
 
 def _turns(limits: Limits, totals: list[Total], shares: list[Share], now: float) -> Iterator[RateLimited]:
-    if (most := limits.concurrent) is not None and sum(s.until > now and not s.done for s in shares) >= most:
+    if (most := limits.concurrent) is not None and _open(shares, now) >= most:
         yield _reached(limits, "concurrent", "Try again when a turn has ended.", 1)
-    if (most := limits.turns_per_minute) is not None:
-        starts = [*(pair for total in totals for pair in total.starts.items()), *((int(s.started), 1) for s in shares)]
-        if (second := _start_that_must_pass(starts, most, now)) is not None:
-            yield _reached(limits, "turns_per_minute", "Try again shortly.", min(second + MINUTE - now, MINUTE))
+    most = limits.turns_per_minute
+    if most is not None and (second := _start_that_must_pass(_starts(totals, shares), most, now)) is not None:
+        yield _reached(limits, "turns_per_minute", "Try again shortly.", min(second + MINUTE - now, MINUTE))
 
 
 def _start_that_must_pass(starts: list[tuple[int, int]], most: int, now: float) -> float | None:
