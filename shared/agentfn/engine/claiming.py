@@ -22,11 +22,14 @@ from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.reading import read_turn
 from agentfn.threads.records import Open
-from agentfn.threads.thread import Thread
+from agentfn.threads.thread import Thread, thread_changed
 from agentfn.turn import Turn
 
 UNSTORED_SECONDS = 24 * 3600
 """How long a turn that is not stored keeps its retry key, or a pause that it had to store."""
+
+_MOST_CLAIMS = 40
+"""A request claims again each time the turn that it repeats has gone. On a damaged thread that would never end."""
 
 
 async def claim_and(
@@ -73,7 +76,7 @@ async def _claim_and(
             if permits:
                 await permits.admit()
         admitted = True
-    while True:
+    for _ in range(_MOST_CLAIMS):
         try:
             attempt = await _claim(engine, target, request, stop, late)
             attempt.admitted = admitted
@@ -86,6 +89,7 @@ async def _claim_and(
                 if first := await _join(engine, request, repeat):
                     return first
             late = True
+    raise thread_changed()
 
 
 async def _may_be_a_repeat(engine: Engine, target: Target, request: TurnRequest) -> bool:
