@@ -4,17 +4,20 @@ import asyncio
 import time
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 
-from agentfn import AgentfnError, ThreadInfo, Unavailable
+from agentfn import AgentfnError, Invalid, ThreadInfo, Unavailable
 from agentfn_serve import approvals, export, file_routes, playground, schedule_routes, usage
 from agentfn_serve.web import Service, json_response, plain_error
 from agentfn_serve.web.query import query_number
+
+_ORDERS: dict[str, Literal["created", "activity"]] = {"created": "created", "desc": "created", "activity": "activity"}
+"""OpenAI's clients call the default order `desc`."""
 
 
 def routes(service: Service) -> list[BaseRoute]:
@@ -41,10 +44,10 @@ async def _health(request: Request) -> Response:
 async def _threads(service: Service, request: Request) -> Response:
     space = await service.space(request)
     limit, after = query_number(request, "limit", 1, 100) or 20, _query(request, "after")
-    if after and after.startswith("conv_"):  # OpenAI's clients page by id.
-        after = (await space.thread(after)).cursor
+    if (order := (_query(request, "order") or "created").lower()) not in _ORDERS:
+        raise Invalid("`order` must be `created` or `activity`.", code="invalid_value", param="order")
     found: list[ThreadInfo] = []
-    async with aclosing(space.threads(target=_query(request, "target"), after=after)) as threads:
+    async with aclosing(space.threads(target=_query(request, "target"), after=after, order=_ORDERS[order])) as threads:
         async for thread in threads:
             found.append(thread)
             if len(found) > limit:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 from agentfn.access import Access
 from agentfn.admin.erase import erase
@@ -18,10 +19,11 @@ from agentfn.request import Input, make_request, to_messages
 from agentfn.targets.attachments import deliverable
 from agentfn.targets.base import Outcome, TurnInput
 from agentfn.threads import paging, rewrite, views
+from agentfn.threads.activity import activity_cursor, by_activity
 from agentfn.threads.addresses import turn_ref
 from agentfn.threads.claim import new_head, turn_for_key
 from agentfn.threads.history import ancestors
-from agentfn.threads.listing import listed
+from agentfn.threads.listing import describe_thread, listed
 from agentfn.threads.metadata import read_metadata, write_metadata
 from agentfn.threads.owner import is_collection
 from agentfn.threads.paging import Wanted
@@ -47,20 +49,30 @@ class Space:
     async def target(self, name: str) -> TargetInfo:
         return describe(await self._access.authorized(name))
 
-    async def threads(self, *, target: str | None = None, after: str | None = None) -> AsyncGenerator[ThreadInfo, None]:
-        """Newest first, read as they are asked for. `after` is a thread's `cursor`."""
-        name = (await self._access.authorized(target)).name if target else None
+    async def threads(
+        self, *, target: str | None = None, after: str | None = None, order: Literal["created", "activity"] = "created"
+    ) -> AsyncGenerator[ThreadInfo, None]:
+        """Newest first, or latest turn first, read as they are asked for. `after` is a thread's `cursor` or `id`."""
+        name, store = (await self._access.authorized(target)).name if target else None, self._engine.store
+        if after and after.startswith(THREAD_PREFIX):
+            thread, head = await self._access.find_thread(after, None)
+            by_creation = views.thread_info(thread.id, head).cursor
+            after = activity_cursor(thread.id, head) if order == "activity" else by_creation
         if after and (len(after) > 100 or not set(after) <= set("0123456789abcdef.")):
             raise Invalid("`after` must be the cursor of a listed thread.", param="after")
-        async for thread, head in listed(self._engine.store, self._owner, f"{self._owner.user}.", after or ""):
+        if order == "activity":
+            found = by_activity(store, self._owner, after or "")
+        else:
+            found = listed(store, self._owner, f"{self._owner.user}.", after or "")
+        async for thread, head in found:
             if is_collection(thread.partition):
                 return
             if head.expires is None and name in (None, head.target) and await self._access.may_see(head):
-                yield views.thread_info(thread.id, head)
+                info = await describe_thread(thread, head)
+                yield replace(info, cursor=activity_cursor(thread.id, head)) if order == "activity" else info
 
     async def thread(self, thread: str, target: str | None = None) -> ThreadInfo:
-        found, head = await self._access.find_thread(thread, target)
-        return views.thread_info(found.id, head)
+        return await describe_thread(*await self._access.find_thread(thread, target))
 
     async def create_thread(self, metadata: Mapping[str, str] | None = None) -> ThreadInfo:
         """An empty thread. Its first turn chooses its target."""
@@ -76,7 +88,7 @@ class Space:
         await thread.change(decide)
         if metadata:
             await write_metadata(thread, metadata)
-        return views.thread_info(thread.id, head)
+        return await describe_thread(thread, thread.head or head)
 
     async def metadata(self, thread: str, target: str | None = None) -> dict[str, str]:
         return await read_metadata((await self._access.find_thread(thread, target))[0])

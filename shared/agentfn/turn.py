@@ -274,11 +274,13 @@ class ThreadInfo:
     name: str | None
     """The name that the client chose, if it chose one."""
     title: str
-    """The start of the first message."""
+    """The `title` in its metadata, or else the start of its first message."""
+    status: Literal["idle", "running", "paused"] = "idle"
+    """`running` while a turn is open, and else `paused` if the last one waits for an answer."""
     created_at: float
     updated_at: float
     turns: int
     last_turn_id: str | None
     open_turn_ids: Sequence[str]
     cursor: str
-    """Pass this as `after` to list the threads that are older."""
+    """Pass this as `after` to list the threads that follow it, in the order that gave this one."""

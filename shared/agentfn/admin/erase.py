@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from agentfn.errors import Unreadable
+from agentfn.threads.activity import erase_activity
 from agentfn.threads.erasure import mark_erased
 from agentfn.threads.owner import Owner, is_collection, parse_index_key
 from agentfn.threads.removal import erase_listed
@@ -39,6 +40,7 @@ async def erase(store: ThreadStore, owner: Owner, prefix: str) -> AsyncIterator[
     async for rows in store.scan(owner.index, prefix, page=_AT_ONCE):
         count += sum(await asyncio.gather(*(erase_one(row.key) for row in rows)))
         yield count
+    await erase_activity(store, owner, prefix)
     await asyncio.sleep(noticed_by - now())
     if unreadable:
         raise unreadable[0]

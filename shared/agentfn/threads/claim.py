@@ -75,7 +75,7 @@ async def new_head(thread: Thread, owner: Owner, **fields: object) -> Head:
     key = owner.index_key(thread.partition, generation, now)
     await store.write(owner.index, [Put(key, PLAIN.encode(owner.index, key, Mark(created=now)))])
     head = Head(generation=generation, index=(owner.index, key), created=now, updated=now, straight=True)
-    return replace(head, **fields)
+    return replace(head, own_title="", **fields)
 
 
 async def claim(thread: Thread, request: ClaimRequest) -> Lease:

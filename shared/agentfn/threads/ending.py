@@ -37,7 +37,7 @@ def end_turn(head: Head, entry: Open, row: TurnRow, writes: Sequence[Write], tit
         if head.turns == 1:
             head = replace(head, title=" ".join(title[: _TITLE_LENGTH * 4].split())[:_TITLE_LENGTH])
         if entry.branch_from is None:
-            head = replace(head, tip=row.position, tip_nonce=row.nonce)
+            head = replace(head, tip=row.position, tip_nonce=row.nonce, paused=row.waits)
     return Change(head, [*writes, *change.writes])
 
 

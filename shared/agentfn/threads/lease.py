@@ -11,6 +11,7 @@ from agentfn.clock import Heartbeat, poll_delays
 from agentfn.errors import AgentfnError, Busy
 from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Write
+from agentfn.threads.activity import listed_as_active
 from agentfn.threads.ending import Lost, empty_row, end_expired, end_turn, put_row, without_entry
 from agentfn.threads.records import Head, Open, TurnRow, Unfinished, turn_key, unfinished_key
 from agentfn.threads.removal import sweep
@@ -121,11 +122,13 @@ class Lease:
         staged = await self.thread.stage(turn_key(row.position), row, self.check)
 
         async def decide(head: Head | None) -> Change:
-            return end_turn(self.check(head), self.entry, row, [*staged, *writes], title)
+            head = replace(self.check(head), active=active) if active else self.check(head)
+            return end_turn(head, self.entry, row, [*staged, *writes], title)
 
         # Taken before the write. By the time that returns, the turn may have been deleted and the cache replaced.
         cache = self.thread.cache
-        await self.thread.change(decide)
+        async with listed_as_active(self.thread, 0 if row.blank else row.ended) as active:
+            await self.thread.change(decide)
         cache.keep(row)
         if row.patch:
             cache.state = (row.position, state)

@@ -2,11 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
+from agentfn.threads import views
+from agentfn.threads.metadata import read_metadata, title_in
 from agentfn.threads.owner import Owner, parse_index_key
 from agentfn.threads.records import Head
 from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
+from agentfn.turn import ThreadInfo
 
 _AT_ONCE = 25
 
@@ -22,3 +26,14 @@ async def listed(
         for thread, head, (_, generation) in zip(threads, heads, found, strict=True):
             if head and head.generation == generation and thread.is_live(head):
                 yield thread, head
+
+
+async def describe_thread(thread: Thread, head: Head) -> ThreadInfo:
+    """Only a head in format 1 needs any other row to be read."""
+    now, paused = thread.store.clock.now(), head.paused
+    title = title_in(await read_metadata(thread)) if head.own_title is None else head.own_title
+    if paused is None and (tip := await thread.turn(head.tip)):
+        paused = tip.waits
+    running = any(not entry.hidden and (entry.background or entry.expires > now) for entry in head.open)
+    info = replace(views.thread_info(thread.id, head), title=title or head.title)
+    return replace(info, status="running" if running else "paused" if paused else "idle")

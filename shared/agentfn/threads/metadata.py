@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from agentfn.errors import Invalid
-from agentfn.threads.records import METADATA, Blob
-from agentfn.threads.thread import Thread
+from agentfn.threads.records import METADATA, Blob, Head
+from agentfn.threads.thread import Change, Thread
+
+_TITLE_LENGTH = 512
 
 
 async def read_metadata(thread: Thread) -> dict[str, str]:
@@ -19,4 +22,14 @@ async def write_metadata(thread: Thread, metadata: Mapping[str, str]) -> None:
     if len(data) > 100_000:
         raise Invalid("`metadata` is past the limit of 100 KB.", param="metadata")
     check = thread.same_generation()
-    await thread.write(await thread.stage(METADATA, Blob(data=data), check), check)
+    writes = await thread.stage(METADATA, Blob(data=data), check)
+
+    async def decide(head: Head | None) -> Change:
+        return Change(replace(check(head), own_title=title_in(metadata)), writes)
+
+    await thread.change(decide)
+
+
+def title_in(metadata: Mapping[str, str]) -> str:
+    """The title as a listing shows it. The head has a copy, so that a listing reads nothing else."""
+    return " ".join(str(metadata.get("title") or "").split())[:_TITLE_LENGTH]

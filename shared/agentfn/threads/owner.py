@@ -38,8 +38,18 @@ class Owner:
 
     def index_key(self, partition: str, generation: str, created: float) -> str:
         """Threads sort newest first, and collections after them."""
-        order = _RECORDS if is_collection(partition) else f"{_END_OF_TIME - int(created * 1000):012x}"
+        order = _RECORDS if is_collection(partition) else time_order(created)
         return f"{self.user}.{order}.{partition[-32:]}.{generation}"
+
+
+def time_order(time: float) -> str:
+    """Part of a key that sorts the latest time first, to the millisecond."""
+    return f"{_END_OF_TIME - int(time * 1000):012x}"
+
+
+def activity_index(index: str) -> str:
+    """The partition that lists the threads of this index again, under the times of later turns."""
+    return f"v-{index.removeprefix('o-')}"
 
 
 def is_collection(partition: str) -> bool:

@@ -154,6 +154,12 @@ class Head(Record, frozen=True, kw_only=True):
     follow_ups: bool = False
     """Some turn here has had follow-ups, so the outbox may hold rows that a delete must not leave without a result."""
     referred: tuple[Referred, ...] = ()
+    own_title: str | None = None
+    """The `title` in the metadata, or empty. In format 1 it is `None`, and only the metadata can say."""
+    paused: bool | None = None
+    """Whether the tip waits for an answer. In format 1 it is `None`, and only the tip can say."""
+    active: tuple[float, ...] = ()
+    """The times of the thread's rows in the activity index, latest first."""
     size: int = 0
     """The bytes of input and output in the thread's turns. Those that format 1 stored are not counted."""
     straight: bool = False
@@ -306,6 +312,10 @@ class TurnRow(Record, frozen=True, kw_only=True):
     """A later message stopped it. It is history as far as it got, and is `dismissed`, so that it shows as cancelled."""
     parts: int = 0
     """How many parts its messages have."""
+
+    @property
+    def waits(self) -> bool:
+        return not self.dismissed and any(asked.held is None for asked in self.asked)
 
     @property
     def in_history(self) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agentfn.errors import NotFound
 from agentfn.tables import Delete
+from agentfn.threads.activity import drop_activity
 from agentfn.threads.ending import empty_row, put_row
 from agentfn.threads.outbox import keep_endings
 from agentfn.threads.owner import parse_index_key
@@ -92,6 +93,7 @@ async def erase_listed(store: ThreadStore, index: str, key: str) -> bool:
 
 async def drop_index(store: ThreadStore, head: Head) -> None:
     partition, key = head.index
+    await drop_activity(store, head)
     await store.write(partition, [Delete(key)])
 
 
@@ -114,4 +116,4 @@ def _delete(thread: Thread, head: Head, *, by_caller: bool) -> Change:
     tombstone = _tombstone(head.generation, head.index, now, now if by_caller else head.deleted_at)
     # The sweep passes these endings on to the turns' follow-ups.
     writes = [put_row(thread, row) for row in cancelled] if head.follow_ups else []
-    return Change(replace(tombstone, follow_ups=head.follow_ups), writes, cancelled)
+    return Change(replace(tombstone, follow_ups=head.follow_ups, active=head.active), writes, cancelled)

@@ -213,6 +213,6 @@ async def _apply(thread: Thread, plan: _Plan, old_size: int, revision: int, chec
         referred = tuple(each for each in head.referred if each.id not in plan.withdrawn)
         size = max(head.size - old_size + content_bytes(plan.row), 0)
         head = replace(head, revision=revision + 1, title=title, litter=litter, referred=referred, size=size)
-        return Change(head, writes)
+        return Change(replace(head, paused=plan.row.waits) if plan.row.position == head.tip else head, writes)
 
     await thread.change(decide)
