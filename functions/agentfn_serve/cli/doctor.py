@@ -23,7 +23,7 @@ Check = Callable[[], Awaitable[str]]
 
 _SECONDS = 60
 _MODEL_ADVICE = {
-    401: "Check OPENAI_API_KEY or AZURE_OPENAI_API_KEY. With no key on Azure, check the identity's role.",
+    401: "Check OPENAI_API_KEY, AZURE_OPENAI_API_KEY or ANTHROPIC_API_KEY. With no key on Azure, check the identity's role.",
     403: "Give this key or identity access to the model. On Azure, that is the role Cognitive Services OpenAI User.",
     404: "Check the model's name (on Azure, the deployment's) and the address, which often ends in /v1.",
     429: "The account is out of quota, or is rate limited. Check its limits and its billing.",
@@ -169,14 +169,20 @@ async def _model(settings: Settings) -> str:
     return "answers"
 
 
+def _status(error: BaseException) -> int | None:
+    """Gemini's SDK calls the HTTP status `code`."""
+    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    return status if isinstance(status, int) else None
+
+
 def _model_failure(error: BaseException) -> SetupError:
     """The service's own text is left out, because it may quote the key."""
-    while not isinstance(error, SetupError) and not hasattr(error, "status_code") and error.__cause__:
+    while not isinstance(error, SetupError) and not _status(error) and error.__cause__:
         error = error.__cause__
     if isinstance(error, SetupError):
         return error
-    if status := getattr(error, "status_code", None):
-        advice = _MODEL_ADVICE.get(status, "Check the model's name, and the service's status.")
+    if status := _status(error):
+        advice = _MODEL_ADVICE.get(status, "Check the model's name, the key, and the service's status.")
         return SetupError(f"It answered HTTP {status}. {advice}")
     return SetupError(
         f"It could not be called ({type(error).__name__}). Check OPENAI_BASE_URL or AZURE_OPENAI_ENDPOINT, "

@@ -41,6 +41,8 @@ class Window:
     """
 
     def __init__(self, history: Sequence[Message] = (), new: Sequence[Message] = (), *, shrinks: bool = True) -> None:
+        self.adopts = False
+        """The target holds its own history. The conversation is then that of the first call which is too long."""
         self.dropped = 0
         self.left_out = 0
         """How many turns were dropped because the model had no room for them."""
@@ -70,6 +72,10 @@ class Window:
 
     def shrink(self, messages: Sequence[Message], share: float) -> bool:
         """Leave out whole turns until about this share of the call remains. False if there are none to leave out."""
+        if self.adopts and not self.history:
+            if not (start := current_turn(messages)):
+                return False
+            self.history, self.new = [*messages[:start]], messages[start:]
         if not self._shrinks or self.dropped >= self._most or not self._is_in(messages):
             return False
         excess = (1 - share) * sum(map(_size, self.apply(messages)))

@@ -139,7 +139,8 @@ class _PreparedAgent:
             await history.load(self.new, paused_calls)
             if paused_calls:
                 history.move_paused_exchange(paused_calls, leave_out=self.keeps_pause)
-        context.models.window = window = history.trimming.window(history.messages, self.new)
+        window = history.trimming.open_window() if own_history else history.trimming.window(history.messages, self.new)
+        context.models.window = window
         if turn.request.context:  # Never between a call and its result.
             pinned = Message("user", [turn.request.context], message_id=PINNED)
             history.messages.insert(0 if responses else len(history.messages), pinned)

@@ -50,10 +50,18 @@ class Trimming:
             window.keep_last(self._history_turns)
         return window
 
+    def open_window(self) -> Window:
+        """For history that is in a checkpoint or in the agent's own provider. No cut can be remembered there."""
+        self._window = Window(shrinks=self._allowed)
+        self._window.adopts = True
+        return self._window
+
     def cut(self, input: Sequence[Message]) -> Cut | None:
         """What the turn stores, so that the next one need not be refused to learn the same."""
         if not self._window.left_out:
             return self._cut
+        if self._window.adopts:
+            return Cut(0, 0, self._window.left_out)
         position = self._turn.ref.position
         slots = [*self._slots(), *(((position, index), message) for index, message in enumerate(input))]
         found = starts([message for _, message in slots])

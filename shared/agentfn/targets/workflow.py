@@ -100,7 +100,8 @@ class WorkflowTarget(Target):
             raise Conflict("The workflow changed while this turn ran. Send it again.", code="workflow_changed")
         if not replies.responses:
             start_message(workflow, turn.messages, [], turn.messages)
-        trimming = Trimming(turn, self.history_turns)
+        compacts = any(getattr(agent, "compaction_strategy", None) for agent in agents)
+        trimming = Trimming(turn, self.history_turns, allowed=not compacts)
         prepared = _PreparedWorkflow(
             turn, workflow, agents, self.allowed, options, replies, paused, reached, trimming, referrals
         )
@@ -202,6 +203,7 @@ class _PreparedWorkflow:
         """What `Workflow.run` is given: a step to go on from, the answers to its requests, or a message to start."""
         turn, options = self.turn, self.options
         arguments: dict[str, Any] = {"tools": declare(options["tools"])} if options.get("tools") else {}
+        context.models.window = self.trimming.open_window()
         if self.reached:
             return arguments | {"checkpoint_id": "reached", "checkpoint_storage": checkpoints.storage_of(self.reached)}
         if self.paused and replies.responses:

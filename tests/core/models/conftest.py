@@ -38,7 +38,8 @@ class OnProvider(Instances):
 
 
 @pytest.fixture(params=FORMATS)
-async def provider(request, sqlite_env, model):
+async def provider(request, sqlite_env, model, monkeypatch):
+    monkeypatch.setattr(call, "_FIRST_WAIT", 0)
     instances = OnProvider(sqlite_env, model, request.param)
     yield instances
     await instances.close()

@@ -62,8 +62,7 @@ async def take(host, rng, input, answers):
 
 @on(*FORMATS, *SERVERS, "responses:no-reasoning")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ANY_THREAD_SEEDS", "2"))))
-async def test_the_next_message_works(provider, model, seed, request, monkeypatch):
-    monkeypatch.setattr("agentfn.models.call._FIRST_WAIT", 0)
+async def test_the_next_message_works(provider, model, seed, request):
     rng, pauses, model.context = random.Random(request.node.name), [], 2500
     for number in range(12):
         host = await provider.host(tools=[look, pay], instructions="Be brief.")

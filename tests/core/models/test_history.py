@@ -1,8 +1,16 @@
 """No one turn makes a thread unusable."""
 
 import pytest
-from agent_framework import Agent, Content, Message, SlidingWindowStrategy, WorkflowBuilder, tool
-from agent_framework.orchestrations import SequentialBuilder
+from agent_framework import (
+    Agent,
+    Content,
+    InMemoryHistoryProvider,
+    Message,
+    SlidingWindowStrategy,
+    WorkflowBuilder,
+    tool,
+)
+from agent_framework.orchestrations import HandoffBuilder, SequentialBuilder
 
 from agentfn import Invalid
 from tests.core.models.conftest import FORMATS, SERVERS, on
@@ -112,6 +120,23 @@ async def test_a_workflows_thread_is_trimmed_for_its_agents(provider, model):
     turns = [await host.run("w", f"{number} {PADDING}", caller=ALICE, thread="t") for number in range(8)]
     assert numbers(model.requests[-1]) == list(range(turns[-1].left_out, 8)) != list(range(8))
     assert len(model.requests) == 9
+
+
+@on("chat", "gemini")
+@pytest.mark.parametrize("target", ["a", "w"], ids=["own history provider", "handoff"])
+async def test_history_that_the_target_holds_itself_is_trimmed_too(provider, model, target):
+    def build():
+        arguments = {"instructions": "/say OK", "require_per_service_call_history_persistence": True}
+        agents = [provider.agent(name=name, **arguments) for name in ("one", "two")]
+        return HandoffBuilder(participants=agents).with_start_agent(agents[0]).build()
+
+    host = await provider.host(instructions="/say OK", context_providers=[InMemoryHistoryProvider("own")])
+    host.add_workflow("w", build)
+    model.context = 600
+    for number in range(14):
+        turn = await host.run(target, f"{number} {PADDING}", caller=ALICE, thread="t")
+        assert numbers(model.requests[-1]) == list(range(turn.left_out, number + 1))
+    assert turn.left_out >= 8
 
 
 @on("chat")

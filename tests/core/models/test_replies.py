@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from agentfn import AgentfnError, Citation, File, Reasoning, Text, TimedOut, TurnFailed
 from tests.core.models.conftest import FORMATS, on
-from tests.support.hosts import ALICE
+from tests.support.hosts import ALICE, working
 from tests.support.model import UPSTREAM_SECRET, gemini
 
 
@@ -34,8 +34,6 @@ async def test_a_reply_that_broke_off_fails_the_turn_and_stays_out_of_history(pr
         with pytest.raises(TurnFailed) as raised:
             await say(host, script, thread="t", idempotency_key="k")
         assert len(model.requests) > calls
-        if (provider.api, how) == ("chat", "error"):
-            break  # An error in place of a whole reply is tried again, with real waits.
     assert raised.value.code == "model_unfinished"
     assert UPSTREAM_SECRET not in raised.value.message
     assert (await say(host, "next", thread="t")).text == "heard: next"
@@ -78,8 +76,7 @@ async def test_a_call_that_was_cut_off_neither_runs_nor_pauses(provider, say, mo
 
 
 @on("responses", "chat")
-async def test_a_call_with_broken_arguments_does_not_run_with_its_defaults(provider, say, monkeypatch):
-    monkeypatch.setattr("agentfn.models.call._FIRST_WAIT", 0)
+async def test_a_call_with_broken_arguments_does_not_run_with_its_defaults(provider, say):
     ran = []
     with pytest.raises(TurnFailed) as raised:
         await say(await provider.host(tools=[booking_tool(ran)]), '/call cancel {"booking": "A1')
@@ -130,6 +127,19 @@ async def test_a_citation_covers_the_words_that_it_supports(provider, say):
     assert turn.citations == [Citation(0, 5, "Tides", "https://example.com/t")]
     assert (await host.space(ALICE).turn(turn.id)).citations == turn.citations
     assert (await say(host, "/say Next.", thread="t")).text == "Next."
+
+
+@on("responses")
+async def test_a_background_turn_keeps_its_citations_and_fails_if_its_reply_broke_off(provider):
+    host = await provider.start()
+    scripts = ["/say Tides turn.\n/cite https://example.com/t T", "/say The dose is 2\n/end silent"]
+    accepted = [await host.run("a", script, caller=ALICE, background=True) for script in scripts]
+    async with working(host):
+        cited = [event async for event in host.space(ALICE).follow(accepted[0].id)]
+        with pytest.raises(TurnFailed, match="broke off"):
+            (await host.space(ALICE).follow(accepted[1].id).result()).unless_failed()
+    sent = [source for event in cited if isinstance(event, Text) for source in event.citations]
+    assert sent == cited[-1].turn.citations == [Citation(0, 5, "T", "https://example.com/t")]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,12 @@ def test_a_private_chat_is_one_thread(bot):
     assert bot.chat().ask("three").text == "heard: three"
 
 
+def test_an_answers_sources_follow_it(bot):
+    chat = bot.chat()
+    chat.send("/say Six.\n/cite https://example.com/t Tides")
+    assert [chat.reply().text, chat.reply().text] == ["Six.", "Sources:\nTides https://example.com/t"]
+
+
 def test_an_update_delivered_again_during_a_slow_turn_gives_one_run_and_one_reply(bot, model):
     chat, gate = bot.chat(), model.gate("slow")
     update = chat.send("/gate slow\n/say done")
