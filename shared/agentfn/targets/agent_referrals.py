@@ -1,25 +1,23 @@
 """An agent's referrals. The thread goes on meanwhile, so a referred call is not a pause.
 
 The model gets a result at once, which says that the call is waiting. The turn that follows the decision makes the same
-call again at the thread's tip, and this time the result is the tool's own, or the refusal.
+call again at the thread's tip, and this time the result is the tool's own, or the refusal. That call has no
+signed reasoning, which `models/providers` makes up for where a provider demands it.
 """
 
 import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 from agent_framework import Content, Message
-from msgspec.structs import replace
 
 from agentfn.errors import Conflict, NotFound, SetupError
 from agentfn.identity import digest
-from agentfn.messages import decode_messages, encode_messages
 from agentfn.targets import framework
 from agentfn.targets.agent_source import is_instance
 from agentfn.targets.answers import fits, may_add_tools, own_tools
-from agentfn.targets.attachments import apis_of
 from agentfn.targets.base import ApprovalRule, TurnContext, TurnInput
 from agentfn.targets.composition import parts_of
 from agentfn.targets.gate import Gate, Replay, can_be_gated, closed, install_gate, no_such_tool
@@ -72,8 +70,7 @@ class AgentReferrals:
     def __init__(self, turn: TurnInput, agent: Any, rules: Mapping[Any, ApprovalRule]) -> None:
         self.turn, self.agent, self.rules = turn, agent, tool_rules(rules)
         self.told: list[str] = []
-        self._made: dict[str, ReferralRow] = {}
-        """By the id of the call."""
+        self._made: list[ReferralRow] = []
         self._joined: dict[str, ReferralRow] = {}
         self._decided = next((each for each in turn.referrals if each.row.id == turn.request.resolves), None)
         if turn.request.resolves and self._decided is None:
@@ -94,8 +91,7 @@ class AgentReferrals:
                 "cannot be approved. Restore the tool, or decline the request.",
                 code="tool_changed",
             )
-        reasoning = [content for message in decode_messages(row.source.encode()) for content in message.contents]
-        return Replay([*reasoning, call], row.id, refusal and f"This call was not run. {refusal}")
+        return Replay(call, row.id, refusal and f"This call was not run. {refusal}")
 
     def gate(self, context: TurnContext, agent: Any, *, ends_run: bool) -> AbstractContextManager[None]:
         """`ends_run` is false where the model's service keeps the thread, and so must be sent each call's result."""
@@ -112,14 +108,14 @@ class AgentReferrals:
         return closed(gate, context)
 
     async def _refer(self, call_id: str, name: str, arguments: str) -> str:
-        waiting = [*(each.row for each in self.turn.referrals if each.waiting), *self._made.values()]
+        waiting = [*(each.row for each in self.turn.referrals if each.waiting), *self._made]
         if row := next((each for each in waiting if (each.name, each.arguments) == (name, arguments)), None):
             self._joined[row.id] = row
         else:
             fitted = fits(Content.from_function_call(call_id, name, arguments=arguments), [self.agent])
             fields = {"kind": "approval", "name": name, "arguments": arguments, "fits": fitted}
             row = await new_referral(self.turn, self.rules[name], len(self._made), **fields)
-            self._made[f"{call_id}/{row.id}"] = row  # Some models give one id to calls that they make together.
+            self._made.append(row)
         return _WAITING.format(row.id)
 
     def add_reminder(self, options: dict[str, Any]) -> None:
@@ -150,18 +146,7 @@ class AgentReferrals:
         results = {c.call_id for message in reply for c in message.contents if c.type == "function_result"}
         if self._replay and self._replay.call.call_id in results:
             self.told.append(self._replay.identity)
-        made = [replace(row, source=self._reasoning(key.rpartition("/")[0], reply)) for key, row in self._made.items()]
-        if waiting := {row.id: row for row in made} | self._joined:
+        if waiting := {row.id: row for row in self._made} | self._joined:
             say(context, text := "\n\n".join(map(waiting_text, waiting.values())))
             reply.append(Message("assistant", [text]))
-        return made
-
-    def _reasoning(self, call_id: str, reply: Sequence[Message]) -> str:
-        """Some providers take a call only with the signed reasoning that came with it. OpenAI's takes no item twice."""
-        made = (
-            each for each in reply if any(c.type == "function_call" and c.call_id == call_id for c in each.contents)
-        )
-        reasoning = [content for message in made for content in message.contents if content.type == "text_reasoning"]
-        if "responses" in apis_of(self.agent.client) or not any(content.protected_data for content in reasoning):
-            return "[]"
-        return encode_messages([Message("assistant", reasoning)]).decode()
+        return self._made

@@ -48,14 +48,10 @@ _PASS: ContextVar[tuple[object, str | None] | None] = ContextVar("agentfn_pass",
 class Replay:
     """A referred call that is made again, in the model's place, now that it has been decided."""
 
-    contents: list[Content]
+    call: Content
     identity: str
     refusal: str | None
     """What the model is told in place of a result, if the call may not run."""
-
-    @property
-    def call(self) -> Content:
-        return self.contents[-1]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -126,7 +122,7 @@ class _ModelSide(ChatMiddleware):
             raise no_such_tool(running.turn.request.target, gate.unseen)
         if gate.replay is None or gate.replayed:
             return await call_next()
-        gate.replayed, context.result = True, _as_response(gate.replay.contents, context.stream)
+        gate.replayed, context.result = True, _as_response([gate.replay.call], context.stream)
         return None
 
 

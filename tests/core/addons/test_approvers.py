@@ -10,6 +10,7 @@ from agent_framework import (
     Agent,
     ContextProvider,
     FunctionTool,
+    InMemoryHistoryProvider,
     ToolApprovalMiddleware,
     function_middleware,
     tool,
@@ -517,3 +518,20 @@ async def test_a_list_pages_through_several_inboxes_and_reads_no_other(office):
     assert [each.id for each in await listed(host, manager, after=after)] == ids[2:]
     assert [each.id for each in await listed(host, manager, inbox="b")] == ids[1::2]
     assert [each.id for each in await listed(host, Caller("a"), mine=True, after=after)] == ids[2:3]
+
+
+async def test_an_agent_with_a_history_of_its_own_hears_the_outcome_once(office, model):
+    host = await office.start(agent={"context_providers": [InMemoryHistoryProvider("own")]})
+    await host.approvals(BOSS).decide(await ask(host), True)
+    assert (await settled(host)).text == "results: refunded A1"
+    await host.run("a", "thanks", **ON_THREAD)
+    assert model.requests[-1].texts("tool")[1:] == ["refunded A1"]
+
+
+async def test_a_message_interrupts_the_turn_after_a_decision_only_once_its_tool_has_run(office, model):
+    host = await office.start(when_busy="interrupt", agent={"instructions": "/tokens 2 0.3"})
+    await host.approvals(BOSS).decide(await ask(host), True)
+    await host.run("a", "hurry", **ON_THREAD, background=True)
+    await settled(host)
+    assert [turn.interrupted for turn in await host.space(ALICE).history("t")] == [False, True, False]
+    assert (len(office.ran), "refunded A1" in said(model)) == (1, True)
