@@ -128,6 +128,11 @@ class TurnRequest:
         """Whether it holds anything that could be the answer to a pause."""
         return bool(self.answers) or any(message.role == "tool" for message in self.input)
 
+    @property
+    def is_empty(self) -> bool:
+        """If so, it is valid only if messages have been added to its thread for it to reply to."""
+        return not (self.input or self.answers or self.start_over or self.resolves)
+
     def fingerprint(self) -> str:
         """A hash of all that decides what the turn does, and what it keeps."""
         extra = msgspec.json.decode(self.extra)
@@ -149,8 +154,8 @@ def make_request(
     if arguments.get("start_over"):
         if messages or answers:
             raise Invalid("A turn that starts over takes no input. Send that in the next turn.", param="input")
-    elif not messages and not answers:
-        raise Invalid("The input is empty. Send a message, or an answer to a pause.", param="input")
+    elif not messages and not answers and (thread is None or arguments.get("match_transcript")):
+        raise empty_input()  # On a thread, it may mean the messages that have been added.
     if thread is None and parent is None:
         if resumed := resumed_turn(messages):
             parent, transcript, messages = resumed[0], messages, messages[resumed[1] :]
@@ -200,6 +205,10 @@ def _follow_ups(arguments: TurnArguments) -> dict[str, str]:
             f"A follow-up's data is past the limit of {limits.FOLLOW_UP_DATA:,} characters.", param="follow_ups"
         )
     return follow_ups
+
+
+def empty_input() -> Invalid:
+    return Invalid("The input is empty. Send a message, or an answer to a pause.", param="input")
 
 
 def to_messages(input: Input) -> list[Message]:

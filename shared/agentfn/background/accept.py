@@ -155,7 +155,7 @@ async def _accept(attempt: Attempt, validate: bool, together: Together | None) -
 def _thread_may_refuse(attempt: Attempt) -> bool:
     """Whether the request can be wrong in a way that only its thread shows."""
     request = attempt.request
-    return request.may_answer or (attempt.target.kind == "workflow" and not request.has_reply)
+    return request.may_answer or request.is_empty or (attempt.target.kind == "workflow" and not request.has_reply)
 
 
 async def _validate(attempt: Attempt) -> None:

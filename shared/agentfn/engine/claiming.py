@@ -156,7 +156,7 @@ def _thread_for_key(engine: Engine, request: TurnRequest) -> Thread:
 
 def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimRequest:
     stored, by_id = request.keep == "all", (request.thread or "").startswith(THREAD_PREFIX)
-    is_message = not (request.may_answer or request.resolves) and request.unattended_since is None
+    is_message = not (request.may_answer or request.resolves or request.is_empty) and request.unattended_since is None
     return ClaimRequest(
         owner=request.owner,
         target=request.target or None,

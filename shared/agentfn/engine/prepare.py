@@ -13,7 +13,7 @@ from agentfn.engine.attempt import Attempt
 from agentfn.errors import AgentfnError, Invalid
 from agentfn.identity import digest
 from agentfn.ids import TurnRef
-from agentfn.request import TurnRequest
+from agentfn.request import TurnRequest, empty_input
 from agentfn.targets.answers import read_approval, require_same_arguments
 from agentfn.targets.base import Outcome, Plan, Target, TurnInput
 from agentfn.targets.failures import public_error
@@ -63,7 +63,7 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
             parent, match = await _match_transcript(lease.thread, parent, request)
             new, hashes, request = match.new, match.hashes, replace(request, answers=match.answers)
         if not request.start_over:
-            past = await _load_past(lease.thread, parent, attempt.target, new)
+            past = await _load_past(lease.thread, parent, attempt.target, new, request)
     messages, answers = (new, {}) if request.start_over or request.resolves else _split(request, past, new)
     turn = TurnInput(
         ref=attempt.ref,
@@ -114,10 +114,12 @@ async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> t
     return chain[match.standing - 1].position if match.standing else 0, match
 
 
-async def _load_past(thread: Thread, position: int, target: Target, new: list[Message]) -> Past:
+async def _load_past(thread: Thread, position: int, target: Target, new: list[Message], request: TurnRequest) -> Past:
     revision, window = thread.cache.revision, target.history_turns
     # A workflow that is being answered has all that it needs in its checkpoint.
     resuming = target.kind == "workflow" and not any(message.role == "user" for message in new)
+    if request.is_empty:  # It replies to the messages that were added last.
+        resuming, window = False, 1 if window == 0 else window
     count = 1 if resuming or window == 0 else window
     turns = await ancestors(thread, position, count, math.inf if target.needs_whole_history else room_beside(new))
     parent = turns[-1] if turns else None
@@ -140,7 +142,9 @@ def _split(request: TurnRequest, past: Past, new: list[Message]) -> tuple[list[M
             raise Invalid(f"`{result.call_id}` has two different answers.", code="invalid_answer", param="answers")
     if answers:
         _check_answers(request, past, answers)
-    elif not messages:
+    elif request.is_empty and not past.unanswered:
+        raise empty_input()
+    elif not (messages or request.is_empty):
         raise Invalid("The input holds nothing new. Send a message, or an answer to a pause.", param="input")
     return messages, answers
 

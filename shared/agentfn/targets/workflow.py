@@ -99,7 +99,7 @@ class WorkflowTarget(Target):
         if turn.progress and (reached := self._load(turn.progress.checkpoint, workflow)) is None:
             raise Conflict("The workflow changed while this turn ran. Send it again.", code="workflow_changed")
         if not replies.responses:
-            start_message(workflow, turn.messages, [], turn.messages)
+            start_message(workflow, turn.messages, [], turn.messages or turn.past.unanswered)
         compacts = any(getattr(agent, "compaction_strategy", None) for agent in agents)
         trimming = Trimming(turn, self.history_turns, allowed=not compacts)
         prepared = _PreparedWorkflow(
@@ -214,7 +214,8 @@ class _PreparedWorkflow:
         earlier, new = self.trimming.history(), [*replies.said, *turn.messages]
         context.models.window = window = self.trimming.window(earlier, new)
         history = [*window.apply(settle([*earlier, *new]))]
-        return arguments | {"message": start_message(self.workflow, history, preamble, turn.messages)}
+        new = turn.messages or turn.past.unanswered
+        return arguments | {"message": start_message(self.workflow, history, preamble, new)}
 
     async def _drive(self, context: TurnContext, arguments: dict[str, Any], writer: EventWriter) -> None:
         async with self.workflow.run(stream=True, **arguments) as events:

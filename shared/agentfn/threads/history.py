@@ -55,6 +55,14 @@ class Past:
     def asked(self) -> Sequence[Asked]:
         return self.parent.asked if self.parent else ()
 
+    @property
+    def unanswered(self) -> list[Message]:
+        """The messages that were added to the thread last, if no target has run since and they call for a reply."""
+        row = self.parent
+        added = decode_messages(row.input) if row and row.reply == row.output == b"[]" and not row.asked else []
+        added = [message for message in added if message.contents]
+        return added if added and added[-1].role in ("user", "tool") else []
+
     def slots(self) -> list[tuple[Slot, Message]]:
         """The history, as compaction left it."""
         # After a delete, compaction starts over: a summary may hold what was deleted.

@@ -181,3 +181,22 @@ def test_a_resent_call_that_was_stopped_has_an_unknown_outcome(client, model):
     input = [{"role": "user", "content": "one"}, call, {"role": "user", "content": "two"}]
     client.responses.create(model="support", input=input)
     assert "outcome of this call is unknown" in model.requests[-1].texts("tool")[0]
+
+
+@pytest.mark.parametrize("more", [{}, {"input": []}, {"background": True}, {"store": False}])
+def test_a_response_with_no_input_replies_to_the_items_that_were_added(client, agent, more):
+    conversation = client.conversations.create(items=[{"role": "user", "content": "one"}]).id
+    (added,) = client.conversations.items.create(conversation, items=[{"role": "user", "content": "two"}]).data
+    *_, last = client.responses.create(model=agent, conversation=conversation, stream=True, **more)
+    assert last.response.output_text == "heard: one | two"
+    if "store" not in more:
+        items = client.conversations.items.list(conversation, order="asc").data
+        assert ([item.role for item in items], items[1].id) == (["user", "user", "assistant"], added.id)
+        assert "empty" in refusal(400, client.responses.create, model=agent, conversation=conversation).message
+
+
+def test_a_workflow_starts_from_the_item_that_was_added_and_an_unused_name_makes_nothing(client):
+    conversation = client.conversations.create(items=[{"role": "user", "content": "tea"}]).id
+    assert "tea" in client.responses.create(model="review", conversation=conversation).output[-1].arguments
+    refusal(400, client.responses.create, model="review", conversation="unused")
+    refusal(404, client.conversations.retrieve, "unused")
