@@ -30,6 +30,7 @@ class Referral:
 
     id: str
     target: str
+    thread_id: str
     turn_id: str
     caller: Caller
     """Whose turn it was, with no token."""
@@ -58,7 +59,7 @@ class Referrals:
         resolution = await read_resolution(thread, head, id)
         if resolution is None and all(each.id != id or each.turn is not None for each in head.referred):
             return None  # The thread is being deleted.
-        return _shown(head, row, TurnRef(thread.id, turn.position, turn.nonce).id, turn.ended, resolution)
+        return _shown(head, row, TurnRef(thread.id, turn.position, turn.nonce), turn.ended, resolution)
 
     async def may_appear(self, id: str) -> bool:
         """Whether the turn that would store this referral is still open."""
@@ -156,7 +157,7 @@ def _caller(row: ReferralRow) -> Caller:
     return Caller(*msgspec.json.decode(row.caller))
 
 
-def _shown(head: Head, row: ReferralRow, turn_id: str, created: float, resolution: Resolution | None) -> Referral:
+def _shown(head: Head, row: ReferralRow, turn: TurnRef, created: float, resolution: Resolution | None) -> Referral:
     decided: dict[str, Any] = {}
     if resolution:
         decided = {name: getattr(resolution, name) for name in ("status", "by", "by_name", "reason")}
@@ -164,7 +165,8 @@ def _shown(head: Head, row: ReferralRow, turn_id: str, created: float, resolutio
     return Referral(
         id=row.id,
         target=head.target or "",
-        turn_id=turn_id,
+        thread_id=turn.thread_id,
+        turn_id=turn.id,
         caller=_caller(row),
         pause=Pause(row.id, row.kind, row.name, row.arguments),
         note=msgspec.json.decode(row.note),

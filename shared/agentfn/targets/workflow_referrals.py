@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agentfn.errors import Conflict, Forbidden, NotFound, SetupError
 from agentfn.targets import checkpoints
-from agentfn.targets.answers import may_add_tools, own_tools
+from agentfn.targets.answers import own_tools
 from agentfn.targets.base import ApprovalRule, Outcome, Plan, TurnContext, TurnInput
 from agentfn.targets.gate import Gate, can_be_gated, closed, install_gate, no_such_tool
 from agentfn.targets.guard import chat_agents_in
@@ -34,7 +34,7 @@ def check_rules(target: str, rules: Rules, workflow: Workflow) -> None:
     steps = checkpoints.executors_of(workflow)
     agents = [agent for step in steps for agent in chat_agents_in(step) if can_be_gated(agent)]
     missing = tool_rules(rules).keys() - {tool.name for agent in agents for tool in own_tools(agent)}
-    if missing and not any(agent.mcp_tools or may_add_tools(agent) for agent in agents):
+    if missing and not any(agent.mcp_tools for agent in agents):  # A server's tools are not known until it runs.
         raise no_such_tool(target, missing)
     for key in (key for key in rules if isinstance(key, type)):
         if not any(step.is_request_supported(key, Any) for step in steps):

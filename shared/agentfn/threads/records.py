@@ -202,8 +202,8 @@ class ReferralRow(Record, frozen=True, kw_only=True):
     name: str
     arguments: str
     """As in a `Pause`."""
-    source: str = "[]"
-    """For an agent, the signed reasoning that came with the call. For a workflow, the request's id."""
+    source: str = ""
+    """For a workflow, the request's id."""
     fits: bool = False
     """Whether the call matched one of the agent's own tools when it was made."""
     caller: bytes

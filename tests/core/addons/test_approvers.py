@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import time
 from datetime import timedelta
 
@@ -11,6 +12,7 @@ from agent_framework import (
     ContextProvider,
     FunctionTool,
     InMemoryHistoryProvider,
+    MCPStdioTool,
     ToolApprovalMiddleware,
     function_middleware,
     tool,
@@ -36,6 +38,7 @@ from agentfn import (
     model_client,
 )
 from agentfn.addons.approvers import desk
+from tests.support.docs import ROOT
 from tests.support.hosts import ALICE, BOB, eventually, stored_bytes, working
 
 REFUND = '/call refund {"order": "A1"}'
@@ -121,7 +124,8 @@ async def test_a_manager_approves_after_the_customer_has_chatted_on(on_each_api,
     turn = await settled(await office.start(mode=mode))
     assert (turn.text, office.ran) == ("results: refunded A1", [("A1", "alice")])
     assert "any news?" in on_each_api.heard
-    assert (await host.approvals(ALICE).get(id)).reason == "fine"
+    own = await host.approvals(ALICE).get(id)
+    assert (own.reason, own.thread_id, own.turn_id, decided.thread_id) == ("fine", asked.thread_id, asked.id, None)
     assert await listed(host) == []
     await take(host, "a", "thanks", **ON_THREAD)
     assert said(model).count("refunded A1") == 2  # The result, and the answer that repeated it.
@@ -535,3 +539,11 @@ async def test_a_message_interrupts_the_turn_after_a_decision_only_once_its_tool
     await settled(host)
     assert [turn.interrupted for turn in await host.space(ALICE).history("t")] == [False, True, False]
     assert (len(office.ran), "refunded A1" in said(model)) == (1, True)
+
+
+async def test_a_tool_of_an_mcp_server_is_gated_too(office):
+    code = "from tests.support.mcp_library import server; server.run()"
+    library = MCPStdioTool("library", sys.executable, args=["-c", code], cwd=ROOT, approval_mode="always_require")
+    host = await office.start(agent={"tools": [library]}, approvals={"shelf": Approval(inbox="finance")})
+    await host.approvals(BOSS).decide(await ask(host, '/call shelf {"title": "Emma"}'), True)
+    assert "Emma is on shelf 4" in (await settled(host)).text

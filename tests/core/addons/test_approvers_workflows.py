@@ -12,7 +12,7 @@ from agent_framework import (
     handler,
     response_handler,
 )
-from agent_framework.orchestrations import SequentialBuilder
+from agent_framework.orchestrations import HandoffBuilder, SequentialBuilder
 
 from agentfn import Approval, Conflict, Forbidden, Invalid, SetupError, item_id
 from tests.core.addons.test_approvers import BOSS, ON_THREAD, REFUND, Office, listed, settled
@@ -170,3 +170,16 @@ async def test_an_agent_in_a_workflow_cannot_wave_a_call_through(office):
 async def test_a_key_that_matches_nothing_is_refused(office, key, named):
     with pytest.raises(SetupError, match=named):
         (await office.start()).add_workflow("w", review, approvals={key: INBOX})
+
+
+async def test_a_handoffs_agent_waits_for_the_inbox_and_then_for_the_next_message(office):
+    def build():
+        keep = {"require_per_service_call_history_persistence": True}
+        agents = [office.instances.agent(name=name, tools=office.tools(), **keep) for name in ("desk", "other")]
+        return HandoffBuilder(participants=agents).with_start_agent(agents[0]).build()
+
+    (host := await office.start()).add_workflow("w", build, approvals={"refund": INBOX})
+    await host.approvals(BOSS).decide((await host.run("w", REFUND, **ON_THREAD)).approval_ids[0], True)
+    assert "refunded A1" in (await settled(host)).text
+    assert "thanks" in (await host.run("w", "thanks", **ON_THREAD)).text
+    assert len(office.ran) == 1

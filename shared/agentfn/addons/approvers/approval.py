@@ -29,7 +29,7 @@ class Approval:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ApprovalRequest:
-    """A request as one caller sees it. Nothing else of the requester's thread is in it."""
+    """A request as one caller sees it. An approver is shown none of the requester's thread."""
 
     id: str
     status: Literal["waiting", "approved", "declined", "expired", "withdrawn"]
@@ -41,6 +41,9 @@ class ApprovalRequest:
     """From their token, to show and not to trust."""
     user: str | None
     """The user that the requester named."""
+    thread_id: str | None
+    turn_id: str | None
+    """Where it was asked. Only the requester is shown these two."""
     name: str
     """The tool's name, or `request_input`."""
     arguments: Mapping[str, Any] | None

@@ -141,6 +141,7 @@ class Approvals:
 
     def _shown(self, referral: Referral, inboxes: list[str]) -> ApprovalRequest:
         pause, note, waits = referral.pause, referral.note, referral.status == "waiting"
+        own = self._is_own(referral)
         return ApprovalRequest(
             id=referral.id,
             status=referral.status,
@@ -149,6 +150,8 @@ class Approvals:
             requester=person(referral.caller),
             requester_name=display_name(referral.caller),
             user=referral.caller.user,
+            thread_id=referral.thread_id if own else None,
+            turn_id=referral.turn_id if own else None,
             name=pause.name,
             arguments=json_or_text(pause.arguments) if pause.kind == "approval" else None,
             data=pause.data,
@@ -161,7 +164,7 @@ class Approvals:
             reason=referral.reason,
             answer=referral.answer,
             can_decide=waits and note["inbox"] in inboxes and not self._is_requester(referral),
-            can_withdraw=waits and self._is_own(referral),
+            can_withdraw=waits and own,
             cursor=read_entry(note["entry"]).cursor,
         )
 
