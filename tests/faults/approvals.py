@@ -11,7 +11,7 @@ from agentfn.threads.records import UPKEEP
 from tests.faults.audit import _drain, require
 from tests.faults.clients import caller, erase, says_nothing
 from tests.faults.contents import contents
-from tests.faults.targets import Post, clerk, listed, review
+from tests.faults.targets import clerk, listed, review
 from tests.faults.world import LEASE, Fault, Gone, World
 
 ALICE, BOSS = caller("alice"), Caller("boss")
@@ -23,22 +23,25 @@ class Office(World):
 
     def start(self, *, skew=0, worker=True):
         instance = super().start(skew=skew, worker=False)
-        old, approval = instance.host, Approval(inbox="office", expires=timedelta(seconds=EXPIRY))
-
-        async def inboxes(caller):
-            return ["office"]
-
-        instance.host = host = Host(
-            store=old.table, queue=old.queue, settings=old.settings, clock=old.clock, inboxes=inboxes
-        )
-        host.add_courier("post", lambda: Post(self))
-        host.add_agent("clerk", agent := clerk(self), approvals={"refund": approval})
-        host.add_agent("hasty", agent, when_busy="interrupt")
-        if self.workflows:
-            host.add_workflow("review", lambda: review(self), approvals={str: approval})
+        instance.host = with_inbox(self, instance.host, timedelta(seconds=EXPIRY))
         if worker:
-            instance.spawn(host.worker())
+            instance.spawn(instance.host.worker())
         return instance
+
+
+def with_inbox(world, plain, expires=None):
+    """A host on the same links as this one, with the office's targets."""
+
+    async def inboxes(caller):
+        return ["office"]
+
+    host = Host(store=plain.table, queue=plain.queue, settings=plain.settings, clock=plain.clock, inboxes=inboxes)
+    approval = Approval(inbox="office", expires=expires)
+    host.add_agent("clerk", agent := clerk(world), approvals={"refund": approval})
+    host.add_agent("hasty", agent, when_busy="interrupt")
+    if world.workflows:
+        host.add_workflow("review", lambda: review(world), approvals={str: approval})
+    return host
 
 
 class People:

@@ -12,6 +12,7 @@ from unittest import mock
 
 from agentfn import Reply, TurnFailed
 from agentfn.threads import codec, state
+from tests.faults.approvals import with_inbox
 from tests.faults.clients import caller
 from tests.faults.world import WITH_KEY, Fault, Gone, World, live
 
@@ -42,6 +43,12 @@ async def _ended(host):
     await space.delete_thread("swept", "clerk")
     await host.maintain()
     return {"first": first, "branch": branch, "answered": answered, "approval": approval, "workflow": workflow}
+
+
+async def _referred(host):
+    withdrawn, referred = [await host.run("clerk", f"{tag} x refund", caller=ALICE, thread="referred") for tag in "ab"]
+    await host.approvals(ALICE).withdraw(withdrawn.approval_ids[0])
+    return {"withdrawn": withdrawn, "referred": referred}
 
 
 async def _die_after_one_write(world, request):
@@ -75,7 +82,7 @@ async def _unfinished(world, host):
 async def _make():
     world = World()
     host = world.start(worker=False).host
-    turns = await _ended(host) | await _unfinished(world, host)
+    turns = await _ended(host) | await _referred(with_inbox(world, host)) | await _unfinished(world, host)
     await host.records(ALICE, "notes").write({"list": ["kept"]})
     world.hooks, world.hook_failures = True, 1
     turns["hooked"] = await world.start(worker=False).host.run("clerk", "hooked", caller=ALICE)

@@ -13,6 +13,7 @@ from agentfn.clock import DAY
 from agentfn.tables import Put
 from agentfn.threads.codec import FORMAT
 from agentfn.threads.records import HEAD
+from tests.faults.approvals import BOSS, with_inbox
 from tests.faults.clients import erase
 from tests.faults.contents import contents
 from tests.faults.make_fixture import ALICE, FOLDER
@@ -58,7 +59,7 @@ def test_the_newest_fixture_has_every_kind_of_row_that_the_manual_lists():
     addresses = [address.split("/") for address in json.loads((FOLDER / f"{FORMAT}.json").read_text())["rows"]]
     kinds = set(re.findall(r"^\| `([a-z])[`{]", (ROOT / "docs/storage.md").read_text(), re.MULTILINE))
     assert {key[0] for partition, key in addresses if partition[:2] in ("t-", "r-")} == kinds
-    assert {partition.split("-")[0] for partition, _ in addresses} == {"t", "r", "o", "outbox", "upkeep"}
+    assert {partition.split("-")[0] for partition, _ in addresses} == {"t", "r", "o", "s", "outbox", "upkeep"}
 
 
 @in_every_format
@@ -79,6 +80,19 @@ async def test_a_paused_approval_runs_once_and_an_answered_one_never_again(old):
     with pytest.raises(Conflict):
         await old.answer("answered", False)
     assert old.world.refunds == {"unpaid": 1}
+
+
+def test_a_request_in_an_inbox_is_decided_and_a_withdrawn_one_stays_so():
+    async def main():
+        old = Restored(2)
+        approvals = (host := with_inbox(old.world, old.host)).approvals(BOSS)
+        assert (await approvals.get((await old.space.turn(old.ids["withdrawn"])).approval_ids[0])).status == "withdrawn"
+        (request,) = [each async for each in approvals.waiting()]
+        await approvals.decide(request.id, True)
+        await host.work(old.world.queue.messages.pop().text)
+        assert old.world.refunds == {"b": 1}
+
+    live(main())
 
 
 @in_every_format
