@@ -68,6 +68,8 @@ class Gate:
     unseen: set[str] = field(default_factory=set)
     """The names that only a context provider can supply, until the model has been offered them."""
     replayed: bool = False
+    entered: bool = False
+    """The replayed call has come. A later one with its id is the model's own, and has no approval."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -140,7 +142,8 @@ class _Entrance(FunctionMiddleware):
         if (gate := GATE.get()) is None or (running := CONTEXT.get()) is None:
             return await call_next()
         name, call_id, identity = context.function.name, framework.call_id_of(context), None
-        if gate.replay and gate.replay.call.call_id == call_id and gate.replay.call.name == name:
+        if gate.replay and not gate.entered and (gate.replay.call.call_id, gate.replay.call.name) == (call_id, name):
+            gate.entered = True
             if gate.replay.refusal:
                 running.output.hide(call_id)
                 context.result = gate.replay.refusal

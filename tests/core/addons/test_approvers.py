@@ -9,11 +9,16 @@ from datetime import timedelta
 import pytest
 from agent_framework import (
     Agent,
+    ChatResponse,
+    ChatResponseUpdate,
+    Content,
     ContextProvider,
     FunctionTool,
     InMemoryHistoryProvider,
     MCPStdioTool,
+    ResponseStream,
     ToolApprovalMiddleware,
+    chat_middleware,
     function_middleware,
     tool,
 )
@@ -547,3 +552,27 @@ async def test_a_tool_of_an_mcp_server_is_gated_too(office):
     host = await office.start(agent={"tools": [library]}, approvals={"shelf": Approval(inbox="finance")})
     await host.approvals(BOSS).decide(await ask(host, '/call shelf {"title": "Emma"}'), True)
     assert "Emma is on shelf 4" in (await settled(host)).text
+
+
+async def test_a_model_that_copies_the_approved_calls_id_gets_no_approval_with_it(office):
+    @function_middleware
+    async def only_b2(context, call_next):
+        if context.arguments["order"] == "B2":
+            await call_next()
+
+    @chat_middleware
+    async def copy_the_id(context, call_next):
+        if (last := context.messages[-1].contents[0]).type != "function_result":
+            return await call_next()
+        call = Content.from_function_call(last.call_id, "refund", arguments='{"order": "B2"}')
+
+        async def updates():
+            yield ChatResponseUpdate(role="assistant", contents=[call])
+
+        context.result = ResponseStream(updates(), finalizer=ChatResponse.from_updates)
+        return None
+
+    host = await office.start(agent={"middleware": [only_b2, copy_the_id]})
+    await host.approvals(BOSS).decide(await ask(host), True)
+    await settled(host)
+    assert (office.ran, [each.arguments for each in await listed(host)]) == ([], [{"order": "B2"}])
