@@ -32,7 +32,7 @@ def parse_arguments():
     parser.add_argument("names", nargs="*", metavar="NAME", help="the tables or benchmarks to run (default: all)")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="small sizes and few rounds: a check, not a measurement")
-    mode.add_argument("--publish", action="store_true", help="write each whole table into docs/performance.md")
+    mode.add_argument("--publish", action="store_true", help="write the tables to docs/maintainers/performance.md")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
     chosen = [SECTIONS[name].benchmarks if name in SECTIONS else [name] for name in arguments.names or SECTIONS]

@@ -12,7 +12,7 @@ from benchmarks import chart
 from benchmarks.suites import SECTIONS
 from tests.support.tools import AZURITE, ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "maintainers" / "performance.md"
 _PACKAGES = ("agentfn", "agent-framework-core", "agent-framework-hosting", "fastapi", "uvicorn", "openai", "moto")
 
 

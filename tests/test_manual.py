@@ -7,7 +7,7 @@ import pytest
 from tests.support.docs import ROOT, examples, run_example
 from tests.support.server import Server
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("[be]*/README.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("[be]*/README.md"))]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,8 @@ def test_the_example_of_a_model_runs():
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+    pages = [page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if f"({page})" not in readme] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

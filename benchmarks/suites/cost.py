@@ -8,7 +8,7 @@ from benchmarks.cpu import HERE
 from benchmarks.local import HostThread, local_host
 from benchmarks.report import Result
 
-# List prices in US dollars. docs/performance.md says where they are from.
+# List prices in US dollars. docs/maintainers/performance.md says where they are from.
 _AZURE_CALL, _AZURE_GB = 0.00036 / 10_000, 0.045
 _DYNAMO_WRITE, _DYNAMO_READ, _DYNAMO_GB = 0.625 / 1e6, 0.125 / 1e6, 0.25
 _TURNS = 10
