@@ -34,7 +34,7 @@ class _Walk(Struct):
 
 async def maintain(engine: Engine, seconds: float) -> None:
     """Works for at most this long. The jobs run side by side, so that none waits for another or fails with it."""
-    own = [_for_at_most(seconds, job(engine)) for job in (_migrate_and_recover, _walk)]
+    own = [_for_at_most(seconds, job, engine) for job in (_migrate_and_recover, _walk)]
     jobs = [_run_job(name, job, seconds) for name, job in engine.hooks.timer_jobs.items()]
     for error in filter(None, await asyncio.gather(*own, *jobs, return_exceptions=True)):
         raise error
@@ -50,11 +50,11 @@ async def _run_job(name: str, job: Callable[[], Awaitable[None]], seconds: float
             telemetry.log_failure(f"The timer's job `{name}` failed.", error)
 
 
-async def _for_at_most(seconds: float, job: Awaitable[None]) -> None:
+async def _for_at_most(seconds: float, job: Callable[[Engine], Awaitable[None]], engine: Engine) -> None:
     """Every step of the core's jobs is safe to cut short and to repeat."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            await job
+            await job(engine)
 
 
 async def _migrate_and_recover(engine: Engine) -> None:

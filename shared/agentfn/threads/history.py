@@ -9,7 +9,7 @@ from agent_framework import Message
 from agentfn import limits
 from agentfn.messages import decode_messages
 from agentfn.threads.records import Asked, TurnRow
-from agentfn.threads.sizes import LARGE, weight
+from agentfn.threads.sizes import LARGE, first_to_ask, weight
 from agentfn.threads.thread import ALL_TURNS, Thread
 
 Slot = tuple[int, int]
@@ -101,8 +101,7 @@ async def ancestors(thread: Thread, position: int, count: int | None = None, roo
         if (room := room - weight(row) - _PART_BYTES * row.parts) < 0 and position < reach:
             break
         if not chain:
-            [row] = await thread.whole([row])
-            reach = min((asked.origin for asked in row.asked), default=position)
+            reach = first_to_ask(row)
         chain.append(row)
         position = row.parent
     return await thread.whole(chain[::-1])

@@ -10,6 +10,7 @@ class Outline(TurnRow, frozen=True, kw_only=True):
     """A turn's links, status and state, without what was said in it."""
 
     whole_weight: int
+    asked_at: int = 0
 
 
 def weight(row: TurnRow) -> int:
@@ -21,6 +22,13 @@ def weight(row: TurnRow) -> int:
     size += sum(len(asked.source) + len(asked.pause.arguments) + 400 for asked in row.asked)
     size += sum(len(referral.source) + len(referral.arguments) + 400 for referral in row.referrals)
     return size + 80 * len(row.resent or ()) + (len(row.patch.frame or b"") if row.patch else 0)
+
+
+def first_to_ask(row: TurnRow) -> int:
+    """The position of the oldest turn that asked for one of this turn's pauses, or its own if it has none."""
+    if isinstance(row, Outline):
+        return row.asked_at or row.position
+    return min((asked.origin for asked in row.asked), default=row.position)
 
 
 def content_bytes(row: TurnRow) -> int:
@@ -51,4 +59,5 @@ def outline_of(row: TurnRow) -> Outline:
         interrupted=row.interrupted,
         parts=row.parts,
         whole_weight=weight(row),
+        asked_at=first_to_ask(row),
     )
