@@ -4,6 +4,7 @@ A background turn has a marker, whose key is the turn's address. Any turn has on
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -90,12 +91,22 @@ async def rows_of(thread: Thread, ref: TurnRef | None = None) -> Sequence[Row]:
 
 
 async def keep_endings(thread: Thread) -> None:
-    """Before a deleted thread's rows go, copy how each turn ended into the follow-ups that have yet to run."""
-    for row in await rows_of(thread):
-        position, nonce = turn_of(row)
-        turn = None if is_marker(row) else await thread.get(turn_key(position), TurnRow)
+    """Before a deleted thread's rows go, copy how each turn ended into the follow-ups that have yet to run.
+
+    Those that have their copy cost no call, so a delete that is cut short goes on where it stopped.
+    """
+    rows = [row for row in await rows_of(thread) if not is_marker(row) and not _has_copy(thread.store, row)]
+    for (position, nonce), of_turn in itertools.groupby(rows, turn_of):
+        turn = await thread.get(turn_key(position), TurnRow)
         if turn and turn.nonce == nonce:
-            await _keep_ending(Slot(thread.store, row.partition, row.key), turn)
+            for row in of_turn:
+                await _keep_ending(Slot(thread.store, row.partition, row.key), turn)
+
+
+def _has_copy(store: ThreadStore, row: Row) -> bool:
+    """The ending that a turn writes for itself while it has no thread has no generation, and may be out of date."""
+    ending = decode(store, row).ending
+    return ending is not None and bool(ending.generation)
 
 
 async def _keep_ending(slot: Slot, turn: TurnRow) -> None:

@@ -102,7 +102,7 @@ def _turns(limits: Limits, totals: list[Total], shares: list[Share], now: float)
         yield _reached(limits, "concurrent", "Try again when a turn has ended.", 1)
     most = limits.turns_per_minute
     if most is not None and (second := _start_that_must_pass(_starts(totals, shares), most, now)) is not None:
-        yield _reached(limits, "turns_per_minute", "Try again shortly.", min(second + MINUTE - now, MINUTE))
+        yield _reached(limits, "turns_per_minute", "Too many turns have started.", min(second + MINUTE - now, MINUTE))
 
 
 def _start_that_must_pass(starts: list[tuple[int, int]], most: int, now: float) -> float | None:

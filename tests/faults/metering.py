@@ -1,0 +1,134 @@
+"""Limits, usage and webhooks under faults: a world that has them, and the audit of their promises."""
+
+import asyncio
+import json
+from collections import Counter, defaultdict
+from datetime import date
+
+from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
+
+from agentfn import Limits, Unavailable, current_turn
+from agentfn.addons.limits import install, ledger
+from agentfn.addons.limits.standing import Standing
+from agentfn.clock import DAY
+from agentfn.threads.records import UPKEEP
+from tests.faults.audit import _Audit, _drain, require
+from tests.faults.clients import OWNERS
+from tests.faults.contents import contents
+from tests.faults.simulation import Simulation
+from tests.faults.targets import _Model
+from tests.faults.world import LEASE, World
+from tests.support.receiver import SECRET
+
+ROOMY = [Limits(concurrent=50, tokens_per_day=10**6), Limits(turns_per_minute=500, per="user")]
+
+
+class _Charging(_Model):
+    """Each call that answers costs one token."""
+
+    def _inner_get_response(self, *, messages, stream, options, **_):
+        world, turn, cost = self.witness, current_turn(), {"output_token_count": 1}
+        world.began.add(turn.id)
+
+        async def reply():
+            await world.think()
+            contents = self._reply(messages, options)
+            world.charged[turn.caller.id] += 1
+            return contents
+
+        async def whole():
+            return ChatResponse(messages=[Message("assistant", await reply())], usage_details=cost)
+
+        async def updates():
+            yield ChatResponseUpdate(role="assistant", contents=[*await reply(), Content.from_usage(cost)])
+
+        return self._build_response_stream(updates()) if stream else whole()
+
+
+class MeteredWorld(World):
+    def __init__(self, seed=0, *, limits=ROOMY, workflows=False, hooks=True):
+        super().__init__(seed, workflows=workflows, hooks=True)
+        self.limits, self.charged, self.events = limits, Counter(), []
+        self._clerk.client = _Charging()
+        self._clerk.client.witness = self
+
+    def start(self, **arguments):
+        host = (instance := super().start(**arguments)).host
+        install(host, self.limits)
+        host.records_usage = True
+        host.add_webhook("https://receiver.example/", secret=SECRET)
+        host.webhooks._sender.post = self._receive
+        return instance
+
+    async def _receive(self, url, body, headers):
+        await self.think()
+        if self.random.random() < self.hook_failures:
+            raise Unavailable("The receiver is away.")
+        self.events.append(json.loads(body))
+
+
+class MeteredSimulation(Simulation):
+    def __init__(self, seed):
+        super().__init__(seed, MeteredWorld)
+
+    async def audit(self):
+        await audit(self.clients)
+
+
+async def audit(clients):
+    await _drain(clients.world)
+    await _MeteredAudit(clients).run()
+
+
+class _MeteredAudit(_Audit):
+    async def _threads_are_usable(self):
+        """The last step before the audit runs turns of its own."""
+        await self._each_turn_counts_once()
+        self._each_event_is_sent()
+        await super()._threads_are_usable()
+
+    async def _each_turn_counts_once(self):
+        await asyncio.sleep(3 * LEASE)
+        for owner in OWNERS:
+            rows = [row async for row in self.host.usage.of(owner, date.min, date.max)]
+            turns, tokens = sum(row.turns for row in rows), sum(row.output_tokens for row in rows)
+            ended = {turn.id for who, turn in self.world.followed["hook"] if who == owner}
+            require(turns == len(ended), "Counted once:", owner, "has", turns, "turns for", ended)
+            answered = {turn.id: turn for turn in self.stored.values() if self.sent[turn.label].owner == owner}
+            least = sum(turn.usage.output_tokens for turn in answered.values() if turn.status == "completed")
+            require(least <= tokens <= self.world.charged[owner], "Counted once:", owner, "has", tokens, "tokens.")
+
+            standing = await Standing.read(ledger.rows_of(self.host, ledger.owner_id(owner)), ())
+            held = standing.refusal([Limits(concurrent=1)], "", self.host.clock.now(), new_turn=True)
+            require(held is None, "Shares are freed:", owner, "has", standing.shares)
+            budget = sum(sum(total.months.values()) for total in standing.owner)
+            require(budget == tokens, "Counted once: the budget has", budget, "tokens, and the bill", tokens)
+
+    def _each_event_is_sent(self):
+        ids = defaultdict(set)
+        for event in self.world.events:
+            ids[event["type"], event["data"]["id"]].add(event["id"])
+        require(all(len(each) == 1 for each in ids.values()), "Webhooks: an event has two ids:", ids)
+        require("secret-" not in json.dumps(self.world.events), "Webhooks: an event holds content.")
+        missed = self.world.began - {about for kind, about in ids if kind.startswith("response.")}
+        require(not missed, "Webhooks: nothing was sent for", missed)
+        for turn in self.stored.values():
+            wanted = [("approval.requested", pause.id) for pause in turn.pauses if pause.kind == "approval"]
+            if turn.target == "clerk" and not self.clients.removals:
+                wanted += [("approval.decided", pause) for pause in turn.answers]
+            if turn.status in ("completed", "failed") and turn.id in self.world.began:
+                wanted.append((f"response.{turn.status}", turn.id))
+            require(all(each in ids for each in wanted), "Webhooks:", wanted, "are not all in", list(ids))
+
+    async def _erasing_leaves_nothing(self):
+        for owner in OWNERS:
+            async for _ in self.host.erase(owner):
+                pass
+        await _drain(self.world)
+        stored = contents(self.world.table)
+        require(not any(owner in stored for owner in OWNERS), "Nothing lingers: a name outlived an operator's erase.")
+        self.world.epoch += ledger.KEEP_SECONDS + DAY
+        await self.host.maintain()
+        await self.host.maintain()  # The first may have finished an earlier walk.
+        left = [(row.partition, row.key) for row in self.world.table.rows() if row.partition != UPKEEP]
+        require(not left, "Nothing lingers: a month after an operator's erase, the table has", left)

@@ -1,0 +1,91 @@
+"""The promises of limits, usage and webhooks: with each call failed in turn, under random faults, and in bursts."""
+
+import asyncio
+import itertools
+
+import pytest
+
+from agentfn import Caller, Limits, RateLimited
+from agentfn.addons.limits import counting
+from tests.faults.audit import Broken
+from tests.faults.clients import Clients
+from tests.faults.metering import MeteredSimulation, MeteredWorld, audit
+from tests.faults.scenarios import SCENARIOS
+from tests.faults.test_sweep import Blow, blows_for
+from tests.faults.world import live
+
+STORIES = ["first_turn", "hooks_on_a_turn_with_no_thread", "background_approval"]
+
+
+async def play(name, blow):
+    world = MeteredWorld()
+    instances = itertools.cycle([world.start()])
+    clients = Clients(world, lambda: each if not (each := next(instances)).death.done() else world.start())
+    steps = SCENARIOS[name](clients)
+    await anext(steps)
+    await asyncio.sleep(1)
+    world.weather = blow
+    await anext(steps, None)
+    await asyncio.sleep(2)
+    await audit(clients)
+    return world
+
+
+@pytest.mark.parametrize("name", STORIES)
+def test_the_promises_hold_whichever_call_fails(name):
+    live(play(name, calm := Blow()))
+    blows = list(blows_for(calm.calls))
+    for blow in blows:
+        try:
+            assert live(play(name, blow)).faults[blow.fault], "The fault was never injected."
+        except Exception as error:
+            error.add_note(f"In {name}, {blow}. Its calls are: {' '.join(calm.calls)}")
+            raise
+    print(f"{name}: {len(calm.calls)} calls, {len(blows)} runs")
+    assert blows
+
+
+def simulate(seed):
+    async def story():
+        return await MeteredSimulation(seed).run()
+
+    try:
+        live(story())
+    except Exception as error:
+        error.add_note(f"Its seed is {seed}.")
+        raise
+
+
+def test_the_promises_hold_under_random_faults():
+    for seed in range(40):
+        simulate(seed)
+
+
+def test_it_finds_a_turn_that_is_counted_twice_if_a_repeat_is_not_told(monkeypatch):
+    keys = itertools.count()
+    monkeypatch.setattr(counting._Ended, "counted_key", property(lambda _: f"c.{next(keys)}"))
+    with pytest.raises(Broken, match="Counted once"):
+        list(map(simulate, range(200)))
+
+
+@pytest.mark.parametrize("name", ["concurrent", "turns_per_minute"])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_burst_is_admitted_up_to_the_limit_and_at_most_one_more_for_each_other_instance(name, seed):
+    async def burst():
+        world = MeteredWorld(seed)
+        most, count = world.random.choice((1, 5, 20, 40)), world.random.choice((1, 3, 8))
+        world.limits, world.latency, world.thinking = Limits(**{name: most}), world.random.choice((0.005, 0.1)), (30,)
+        instances = [world.start(worker=False) for _ in range(count)]
+
+        async def send():
+            await asyncio.sleep(world.random.random() * world.latency * (seed % 3))
+            ask = world.random.choice(instances).ask
+            try:
+                return bool(await ask(lambda host: host.run("clerk", "hi", caller=Caller("alice"), store=False)))
+            except RateLimited:
+                return False
+
+        return most, sum(await asyncio.gather(*(send() for _ in range(40)))), count
+
+    most, admitted, instances = live(burst())
+    assert most <= admitted < most + instances
