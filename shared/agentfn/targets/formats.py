@@ -1,10 +1,12 @@
 """An agent's structured answer."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from agent_framework import AgentResponse
 
+from agentfn import telemetry
 from agentfn.errors import TurnFailed
 from agentfn.messages import is_refusal
 
@@ -23,20 +25,41 @@ def value_of(response: AgentResponse[Any], own_format: Any) -> Any:
         return None
     if own_format and own_format != {"type": "text"}:
         refused = any(is_refusal(content) for message in response.messages for content in message.contents)
-        if not refused and (not response.text.strip() if value is None else not _has_required(value, own_format)):
+        if not refused and not (response.text.strip() and _fits(value, own_format)):
             raise _misfit(own_format)
     return value
 
 
-def _has_required(value: Any, format: Any) -> bool:
+def _fits(value: Any, format: Any) -> bool:
     """The framework checks a Pydantic class. Of a JSON Schema it checks nothing."""
     if not isinstance(format, Mapping):
         return True
-    named = format.get("json_schema", format)
-    return all(isinstance(value, dict) and name in value for name in named.get("schema", named).get("required", ()))
+    if (inner := _unwrapped(format)).get("type") == "json_object":
+        return isinstance(value, dict)
+    from jsonschema import Draft202012Validator, exceptions, validators  # type: ignore[import-untyped]
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    schema = dict(inner.get("schema", inner))
+    # An empty registry, because the default one would fetch a `$ref` that is a link.
+    validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    try:
+        return bool(validator.is_valid(value))
+    except (Unresolvable, re.error, exceptions.UnknownType) as error:  # The provider took it, so the answer stands.
+        telemetry.log.warning("The format `%s` could not be checked in full: %s.", _name(format), type(error).__name__)
+        return True
+
+
+def _unwrapped(format: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The framework takes a bare schema, or one inside the envelope of Chat Completions or of Responses."""
+    inner = format.get("json_schema") or format.get("format")
+    return _unwrapped(inner) if isinstance(inner, Mapping) else format
+
+
+def _name(format: Any) -> str:
+    named = _unwrapped(format) if isinstance(format, Mapping) else {"name": format.__name__}
+    return str(named.get("name") or named.get("title") or "response_format")
 
 
 def _misfit(format: Any) -> TurnFailed:
-    named = format.get("json_schema", format) if isinstance(format, Mapping) else {"name": format.__name__}
-    name = named.get("name") or named.get("title") or "response_format"
-    return TurnFailed(f"The model's answer does not fit the format `{name}`.", code="model_broke_format")
+    return TurnFailed(f"The model's answer does not fit the format `{_name(format)}`.", code="model_broke_format")

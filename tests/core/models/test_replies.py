@@ -95,6 +95,43 @@ async def test_an_answer_that_breaks_the_agents_format_fails_the_turn(provider, 
     assert (cut.text, cut.cut_short, cut.value) == ('{"hour"', "length", None)
 
 
+TIDES = {
+    "type": "object",
+    "properties": {"tides": {"type": "array", "items": {"$ref": "#/$defs/tide"}}},
+    "$defs": {
+        "tide": {"type": "object", "properties": {"hour": {"type": "integer", "maximum": 23}}, "required": ["hour"]}
+    },
+}
+
+
+@on("responses")
+@pytest.mark.parametrize(
+    "format",
+    [
+        TIDES | {"title": "Tides"},
+        {"type": "json_schema", "json_schema": {"name": "Tides", "schema": TIDES}},
+        {"type": "json_schema", "name": "Tides", "schema": TIDES},
+        {"format": {"type": "json_schema", "name": "Tides", "schema": TIDES}},
+    ],
+    ids=["bare", "chat", "responses", "text"],
+)
+async def test_all_of_the_agents_json_schema_is_checked(provider, format):
+    host = await provider.host(default_options={"response_format": format})
+    for answer in (None, [], {"tides": 6}, {"tides": [{}]}, {"tides": [{"hour": "6"}]}, {"tides": [{"hour": 24}]}):
+        with pytest.raises(TurnFailed, match="`Tides`"):
+            await host.run("a", f"/say {json.dumps(answer)}", caller=ALICE)
+    assert (await host.run("a", '/say {"tides": [{"hour": 6}]}', caller=ALICE)).value == {"tides": [{"hour": 6}]}
+
+
+@on("chat")
+async def test_a_schema_that_cannot_be_applied_here_fails_no_turn_and_is_not_fetched(provider, model, caplog):
+    for name in ({"$ref": f"{model.url}/name.json"}, {"pattern": r"^\p{L}+$"}):
+        caplog.clear()
+        host = await provider.host(default_options={"response_format": {"properties": {"name": name}}})
+        assert (await host.run("a", '/say {"name": "Ada"}', caller=ALICE)).value == {"name": "Ada"}
+        assert "could not be checked in full" in caplog.text
+
+
 @on("responses", "chat")
 async def test_a_refusal_is_not_a_broken_format(provider, say):
     host = await provider.host(default_options={"response_format": Tide})
