@@ -410,6 +410,12 @@ class Host:
 
         await probe_queue(self._engine)
 
+    async def probe_model(self) -> None:
+        """Ask the model of `model_client()` for a few tokens, in the way that a turn does. Raises what fails."""
+        from agentfn.admin.probes import probe_model
+
+        await probe_model(self.settings)
+
     async def setup(self) -> None:
         """Create the table and the queue, unless they exist."""
         await self.table.create()

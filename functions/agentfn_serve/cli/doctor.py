@@ -5,9 +5,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
-from agent_framework import Message
-
-from agentfn import AgentfnError, Host, Settings, SetupError, model_client, uses_demo_model
+from agentfn import AgentfnError, Host, Settings, SetupError, uses_demo_model
 from agentfn_serve import monitoring
 from agentfn_serve.auth import Authenticator
 from agentfn_serve.auth.authenticator import require_strong_keys
@@ -23,7 +21,7 @@ Check = Callable[[], Awaitable[str]]
 
 _SECONDS = 60
 _MODEL_ADVICE = {
-    401: "Check OPENAI_API_KEY, AZURE_OPENAI_API_KEY or ANTHROPIC_API_KEY. With no key on Azure, check the identity's role.",
+    401: "Check OPENAI_API_KEY, or your provider's key. With no key on Azure, check the identity's role.",
     403: "Give this key or identity access to the model. On Azure, that is the role Cognitive Services OpenAI User.",
     404: "Check the model's name (on Azure, the deployment's) and the address, which often ends in /v1.",
     429: "The account is out of quota, or is rate limited. Check its limits and its billing.",
@@ -81,7 +79,7 @@ def _checks(host: Host, app_loaded: bool) -> Iterator[tuple[str, Check]]:
         yield "issuer", partial(_issuer, issuer)
     yield "store", partial(_store, host)
     yield "queue", partial(_queue, host)
-    yield "model", partial(_model, host.settings)
+    yield "model", partial(_model, host)
     yield "telemetry", partial(_telemetry, host.settings)
     for target in host.targets:
         yield f"{target.kind} {target.name}", partial(_target, host, target.name)
@@ -156,14 +154,15 @@ async def _queue(host: Host) -> str:
     return "takes messages"
 
 
-async def _model(settings: Settings) -> str:
-    if uses_demo_model(settings.environ):
+async def _model(host: Host) -> str:
+    if uses_demo_model(host.settings.environ):
         raise Note(
             "None is set for model_client(). Unless your agents bring theirs, set OPENAI_API_KEY and OPENAI_MODEL."
         )
-    client = model_client(settings.environ)
     try:
-        await client.get_response([Message("user", ["Say OK."])], options={"max_tokens": 16})
+        await host.probe_model()
+    except AgentfnError:
+        raise
     except Exception as error:
         raise _model_failure(error) from None
     return "answers"

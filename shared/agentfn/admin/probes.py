@@ -1,8 +1,14 @@
-"""Trying the store and the queue with the rights that a turn needs, and with no effect on any thread."""
+"""Trying the store, the queue and the model with the rights that a turn needs, and with no effect on any thread."""
+
+from agent_framework import Message
 
 from agentfn.engine.engine import Engine
 from agentfn.errors import Unavailable
 from agentfn.ids import TurnRef
+from agentfn.models import model_client
+from agentfn.models.call import ModelCalls
+from agentfn.models.reports import BadReply, causes
+from agentfn.settings import Settings
 from agentfn.tables import Delete, Put
 from agentfn.threads.addresses import address_of
 from agentfn.threads.codec import PLAIN
@@ -30,3 +36,14 @@ async def probe_queue(engine: Engine) -> None:
     """To receive would take a real message, so it only sends: one for a turn that is gone, which a worker drops."""
     nowhere = engine.thread(Owner("0" * 32, "0" * 32), "0" * 32)
     await engine.queue.send(address_of(nowhere, TurnRef(nowhere.id, 0, "0" * 12)))
+
+
+async def probe_model(settings: Settings) -> None:
+    """Under a turn's guard, which adapts to a service that refuses a field, and judges the reply."""
+    client = ModelCalls(settings.model_seconds, (), lambda usage: None).guard(model_client(settings.environ))
+    try:
+        await client.get_response([Message("user", ["Say OK."])], options={"max_tokens": 16})
+    except Exception as error:
+        if bad := next((each for each in causes(error) if isinstance(each, BadReply)), None):
+            raise bad.error from None
+        raise

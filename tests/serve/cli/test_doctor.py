@@ -96,6 +96,20 @@ def test_a_models_refusal_is_explained_and_not_quoted(agentfn, set_env, status, 
     assert "sk-secret" not in result.out + result.err
 
 
+@pytest.mark.parametrize(("api", "name"), [("responses", "no-reasoning"), ("chat", "mistral")])
+def test_a_model_that_refuses_a_field_which_turns_do_without_passes(agentfn, set_env, model, monkeypatch, api, name):
+    monkeypatch.setattr("agentfn.models.call._QUIRKS", {})
+    set_env(model.env_for(api, name))
+    assert findings(agentfn("doctor"))["model"] == "ok: answers"
+    assert len(model.requests) > 1
+
+
+def test_a_models_address_that_answers_with_a_page_is_explained(agentfn, set_env):
+    with WebServer(lambda exchange: exchange.reply(200, b"<html>", [("content-type", "text/html")])) as service:
+        set_env(OPENAI_BASE_URL=service.url, OPENAI_MODEL="m")
+        assert "a web page" in failed(agentfn("doctor"))["model"]
+
+
 def test_a_misspelt_setting_is_named(agentfn, set_env):
     set_env(AGENTFN_STROE="sqlite:x")
     assert "Did you mean AGENTFN_STORE?" in failed(agentfn("doctor"))["settings"]
