@@ -26,7 +26,6 @@ from agent_framework import (
     ResponseStream,
     Workflow,
     WorkflowBuilder,
-    WorkflowExecutor,
     tool,
 )
 
@@ -76,9 +75,10 @@ def sample_targets() -> list[Target]:
 async def _first_problem() -> str | None:
     step = "building a sample agent"
     try:
-        nested = WorkflowExecutor(_workflow(), id="nested")
-        if missing := framework.missing_names() + framework.missing_attributes(_agent().as_tool(), nested):
+        if missing := framework.missing_names():
             return f"it has no {', '.join(missing)}"
+        if framework.agent_behind(_agent().as_tool()) is None:
+            return "its as_tool() no longer shows which agent a tool runs"
         samples = msgspec.json.decode(files(__package__).joinpath("compatibility.json").read_bytes(), type=Samples)
         for target in sample_targets():
             step = f"resuming a stored {target.name}"

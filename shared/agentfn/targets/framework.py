@@ -8,13 +8,16 @@ import contextlib
 import functools
 import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import agent_framework
 from agent_framework import AgentSession, Content, FunctionInvocationContext, FunctionTool, Message, RawAgent
 
+from agentfn.errors import SetupError
 from agentfn.transcript import without_controls
 
 if TYPE_CHECKING:
@@ -26,6 +29,34 @@ APPROVAL_STATE = "tool_approval"
 ATTRIBUTION = "_attribution"
 """The property with which the framework marks where it found a message. It is true of one run only."""
 
+PRIVATE_NAMES = {
+    "agent_framework:FunctionTool": ("_invoke_function", "_invoke_sync_on_event_loop"),
+    "agent_framework:RawAgent": ("_prepare_session_and_messages",),
+    "agent_framework:BaseChatClient": ("_inner_get_response",),
+    "agent_framework:CachingSkillsSource": ("_cache_isolation_key_selector",),
+    "agent_framework:Workflow": ("_runner",),
+    "agent_framework:WorkflowExecutor": ("_propagate_request",),
+    "agent_framework:AgentExecutor": (
+        "_build_invocation_messages",
+        "_cache",
+        "_full_conversation",
+        "_pending_agent_requests",
+    ),
+    "agent_framework._mcp:MCPTool": ("_run_lifecycle_owner", "_close_on_owner", "_exit_stack"),
+    "agent_framework._workflows._checkpoint_encoding": ("_RestrictedUnpickler", "_REGISTERED_CHECKPOINT_TYPE_KEYS"),
+    **{
+        f"agent_framework_openai:{client}": (
+            "_prepare_options",
+            "_prepare_message_for_openai",
+            "_parse_response_from_openai",
+        )
+        for client in ("RawOpenAIChatClient", "RawOpenAIChatCompletionClient")
+    },
+    "agent_framework_anthropic:RawAnthropicClient": ("_prepare_message_for_anthropic", "_process_message"),
+    "agent_framework_gemini:RawGeminiChatClient": ("_convert_message_contents",),
+}
+"""Each module or class, and the private names in it that this module uses. `agent_behind` is checked by calling it."""
+
 Invoke = Callable[[FunctionTool, Mapping[str, Any]], Awaitable[Any]]
 
 
@@ -34,30 +65,35 @@ def is_tested() -> bool:
 
 
 def missing_names() -> list[str]:
-    """The private names that this module uses and the installed framework lacks, as far as its classes show them."""
-    wanted = (
-        "FunctionTool._invoke_function",
-        "RawAgent._prepare_session_and_messages",
-        "AgentExecutor._build_invocation_messages",
-        "BaseChatClient._inner_get_response",
-        "_mcp.MCPTool._run_lifecycle_owner",
-        "_mcp.MCPTool._close_on_owner",
-        "_workflows._checkpoint_encoding._RestrictedUnpickler",
-        "_workflows._checkpoint_encoding._REGISTERED_CHECKPOINT_TYPE_KEYS",
+    """The names in `PRIVATE_NAMES` that the installed packages lack."""
+    installed = {path: names for path, names in PRIVATE_NAMES.items() if find_spec(re.split("[.:]", path)[0])}
+    return [
+        f"{re.split('[.:]', path)[-1]}.{name}"
+        for path, names in installed.items()
+        for name in names
+        if not _has(path, name)
+    ]
+
+
+def _has(path: str, name: str) -> bool:
+    """Whether the module or class has this name. An attribute of its instances counts if an `__init__` names it."""
+    try:
+        holder = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+        return False
+    inits = (inspect.unwrap(base.__init__) for base in getattr(holder, "__mro__", ()))
+    return hasattr(holder, name) or any(name in init.__code__.co_names for init in inits if inspect.isfunction(init))
+
+
+def _method_of(client: Any, *names: str) -> str:
+    """The one of these names that this client has. A client's package can be upgraded while the core stays tested."""
+    for name in names:
+        if hasattr(client, name):
+            return name
+    raise SetupError(
+        f"agentfn does not work with this version of {type(client).__name__}: it has no {' or '.join(names)}. "
+        "Upgrade agentfn, or install an older version of that client's package."
     )
-    missing = []
-    for name in wanted:
-        try:
-            pkgutil.resolve_name(f"agent_framework.{name}")
-        except (ImportError, AttributeError):
-            missing.append(name)
-    return missing
-
-
-def missing_attributes(tool_of_an_agent: FunctionTool, nested: "WorkflowExecutor") -> list[str]:
-    """The same, for the names that only an instance has and that no resumed sample would miss."""
-    wanted = ((tool_of_an_agent, "_wrapped_agent"), (nested, "_propagate_request"))
-    return [f"{type(holder).__name__}.{name}" for holder, name in wanted if not hasattr(holder, name)]
 
 
 def forget_pending_approvals(session: AgentSession) -> None:
@@ -153,7 +189,7 @@ def runs_on_the_loop(tool: FunctionTool) -> bool:
 
 def edit_requests(client: Any, edit: Callable[[dict[str, Any]], None]) -> None:
     """Let `edit` change the arguments that this OpenAI client is about to give its SDK."""
-    prepare = client._prepare_options
+    prepare = getattr(client, _method_of(client, "_prepare_options"))
 
     def edited(request: dict[str, Any]) -> dict[str, Any]:
         edit(request)
@@ -170,8 +206,9 @@ def edit_requests(client: Any, edit: Callable[[dict[str, Any]], None]) -> None:
 
 def edit_messages(client: Any, edit: Callable[[Any, Any], None], before: Callable[[Any], Any] | None = None) -> None:
     """Show `edit` each message and what this client made of it. Gemini's client is given only a message's contents."""
-    names = ("_prepare_message_for_openai", "_prepare_message_for_anthropic", "_convert_message_contents")
-    name = next(name for name in names if hasattr(client, name))
+    name = _method_of(
+        client, "_prepare_message_for_openai", "_prepare_message_for_anthropic", "_convert_message_contents"
+    )
     prepare = getattr(client, name)
 
     def edited(message: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -184,7 +221,7 @@ def edit_messages(client: Any, edit: Callable[[Any, Any], None], before: Callabl
 
 def see_replies(client: Any, see: Callable[[Any], None]) -> None:
     """Show `see` each unstreamed reply of the SDK before this OpenAI or Anthropic client reads it."""
-    name = next(name for name in ("_parse_response_from_openai", "_process_message") if hasattr(client, name))
+    name = _method_of(client, "_parse_response_from_openai", "_process_message")
     parse = getattr(client, name)
 
     def seen(raw: Any, *arguments: Any, **keywords: Any) -> Any:

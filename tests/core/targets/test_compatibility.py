@@ -1,12 +1,16 @@
 """Starting on a minor version of the framework that agentfn has not been tested on."""
 
+import inspect
+import re
+
 import agent_framework
 import pytest
 from agent_framework import FunctionTool
 
-from agentfn import Host, Settings, SetupError
+from agentfn import AgentfnError, Host, Settings, SetupError
 from agentfn.targets import framework
 from agentfn.targets.compatibility import require_compatible
+from tests.support.hosts import ALICE
 
 
 @pytest.fixture
@@ -43,3 +47,23 @@ def test_a_minor_that_no_longer_runs_a_stored_approval_is_refused(untested, monk
     monkeypatch.setattr(FunctionTool, "_invoke_function", does_nothing)
     with pytest.raises(SetupError, match="resuming a stored approval gave a wrong result"):
         Host(settings=Settings.load({}))
+
+
+def test_every_private_name_that_is_used_is_checked():
+    source = inspect.getsource(framework).partition("Invoke =")[2]
+    used = set(re.findall(r"""(?<!self)(?<!agent_framework)(?<!_workflows)[."](_[a-z]\w+)""", source))
+    checked = {name for names in framework.PRIVATE_NAMES.values() for name in names}
+    assert used - checked == {"_wrapped_agent"}
+
+
+def test_an_attribute_that_instances_no_longer_get_is_found(monkeypatch):
+    monkeypatch.setattr(agent_framework.CachingSkillsSource, "__init__", lambda self: None)
+    assert framework.missing_names() == ["CachingSkillsSource._cache_isolation_key_selector"]
+
+
+async def test_a_client_that_has_moved_a_private_name_is_named_even_on_a_tested_core(instances, monkeypatch, caplog):
+    monkeypatch.delattr("agent_framework_openai.RawOpenAIChatCompletionClient._parse_response_from_openai")
+    assert framework.missing_names() == ["RawOpenAIChatCompletionClient._parse_response_from_openai"]
+    with pytest.raises(AgentfnError):
+        await (await instances.start()).run("a", "hello", caller=ALICE)
+    assert "it has no _parse_response_from_openai" in caplog.text
