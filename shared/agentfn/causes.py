@@ -15,7 +15,9 @@ _IN_FULL: ContextVar[bool] = ContextVar("agentfn_causes_in_full", default=False)
 _CAUSE = "\nCause: "
 _LONGEST_CAUSE = 2000
 _FRAMES = 4
-_LIBRARIES = ("agentfn", "agent_framework", "openai", "anthropic", "google", "httpx", "httpcore", "pydantic", "anyio")
+_LIBRARIES = re.compile(
+    r"agentfn(_serve)?|agent_framework\w*|openai|anthropic|google|http(x|core)\d*|pydantic(_core)?|anyio"
+)
 """A Lambda bundle has its libraries beside the app, so there a path does not tell them apart."""
 _PROVIDER_FIELDS = {"status_code": "HTTP", "code": "code", "param": "parameter", "request_id": "request id"}
 
@@ -39,7 +41,7 @@ def describe(error: BaseException, *, whole: bool) -> str:
     if whole:
         return "".join(traceback.format_exception(error)).rstrip()
     lines = []
-    for cause in _chain(error):
+    for cause in chain_of(error, implicit=True):
         kind = type(cause)
         lines.append(f"{kind.__module__}.{kind.__qualname__}{_detail(cause)}")
         frames = [*traceback.walk_tb(cause.__traceback__)]
@@ -56,7 +58,7 @@ def last_place(error: BaseException) -> tuple[str, int] | None:
 
 def with_cause(error: AgentfnError, cause: BaseException) -> AgentfnError:
     """The error for the caller. When causes are shown in full, its message ends with the words of the first mistake."""
-    foreign = [each for each in _chain(cause) if not isinstance(each, AgentfnError)] if is_in_full() else []
+    foreign = [each for each in chain_of(cause) if not isinstance(each, AgentfnError)] if is_in_full() else []
     if foreign and _CAUSE not in error.message:
         # A provider's SDK has its service's words, and the HTTP client's error below it has only the status.
         first = next((each for each in reversed(foreign) if hasattr(each, "status_code")), foreign[-1])
@@ -70,13 +72,17 @@ def without_cause(message: str) -> str:
     return message.partition(_CAUSE)[0]
 
 
-def _chain(error: BaseException) -> list[BaseException]:
-    """The error, what caused it, and so on. The first of a group's errors stands for them all."""
+def chain_of(error: BaseException, *, implicit: bool = False) -> list[BaseException]:
+    """The error, what caused it, and so on. The first of a group's errors stands for them all.
+
+    With `implicit`, it also follows an error that was raised without `from` while another was being handled.
+    """
     chain: list[BaseException] = []
     cause: BaseException | None = error
     while cause is not None and not any(cause is each for each in chain):
         chain.append(cause)
-        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__
+        handled = cause.__context__ if implicit and not cause.__suppress_context__ else None
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or handled
     return chain
 
 
@@ -110,7 +116,7 @@ def _safe_to_quote(error: BaseException) -> bool:
 def _is_the_apps(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__", "")).partition(".")[0]
     installed = "-packages" in frame.f_code.co_filename or package in sys.stdlib_module_names
-    return not (installed or package.startswith(_LIBRARIES))
+    return not (installed or _LIBRARIES.fullmatch(package))
 
 
 def _file(frame: FrameType) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_framework import Message
 
-from agentfn import limits, telemetry
+from agentfn import causes, limits, telemetry
 from agentfn.engine import transcript_match
 from agentfn.engine.attempt import Attempt
 from agentfn.errors import AgentfnError, Invalid
@@ -43,7 +43,7 @@ async def check(target: Target, request: TurnRequest) -> None:
         raise
     except Exception as error:
         telemetry.log_failure(f"{target.name} could not be built.", error)
-        raise public_error(error) from error
+        raise causes.with_cause(public_error(error), error) from error
 
 
 async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitStack) -> Prepared:

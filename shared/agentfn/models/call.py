@@ -12,12 +12,13 @@ from agent_framework import ChatResponse, ChatResponseUpdate, Message, ResponseI
 
 from agentfn import telemetry
 from agentfn.blocking import resolve
+from agentfn.causes import chain_of
 from agentfn.errors import MEANING, AgentfnError, SetupError, TimedOut, TurnFailed
 from agentfn.models.providers import OTHER, provider_of
 from agentfn.models.reading import CUT_SHORT, Reading
 from agentfn.models.recovery import callers_fault, concede, quirk_for
 from agentfn.models.repair import Concessions, repair
-from agentfn.models.reports import BadReply, Problem, causes, problem_of, unfinished, unreadable
+from agentfn.models.reports import BadReply, Problem, problem_of, unfinished, unreadable
 from agentfn.models.silence import Silence
 from agentfn.models.window import Window
 
@@ -153,7 +154,7 @@ class _Call:
             advice = "If it needs longer to reason, raise AGENTFN_MODEL_SECONDS."
             said = f"The model `{self._model}` sent nothing for {self._turn.seconds:g} seconds. {advice}"
             error, begun = BadReply(TimedOut(said, code="model_timeout")), True
-        if any(hasattr(each, MEANING) or isinstance(each, AgentfnError | SetupError) for each in causes(error)):
+        if any(hasattr(each, MEANING) or isinstance(each, AgentfnError | SetupError) for each in chain_of(error)):
             raise error  # This client passed the call on to another, which has tried all that there is.
         problem = problem_of(error, self._model)
         if begun or not await self._try_again(error, problem):
@@ -189,7 +190,7 @@ class _Call:
             or problem.meaning
         ):
             return known
-        if bad := next((each for each in causes(error) if isinstance(each, BadReply)), None):
+        if bad := next((each for each in chain_of(error) if isinstance(each, BadReply)), None):
             return bad.error
         if self._provider is OTHER and not problem.status:
             return None

@@ -3,12 +3,13 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from agent_framework.exceptions import ChatClientException
 
+from agentfn.causes import chain_of
 from agentfn.errors import AgentfnError, Invalid, ModelReport, RateLimited, TimedOut, TurnFailed
 
 
@@ -64,15 +65,6 @@ def filtered() -> Invalid:
 def identifier(value: object) -> str | None:
     """The value if it is a code or a name, which cannot quote a prompt."""
     return str(value) if isinstance(value, str | int) and _IDENTIFIER.fullmatch(str(value)) else None
-
-
-def causes(error: BaseException) -> Iterator[BaseException]:
-    cause: BaseException | None = error
-    for _ in range(10):
-        if cause is None:
-            return
-        yield cause
-        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +144,7 @@ class Problem:
 
 
 def problem_of(error: BaseException, model: str | None = None) -> Problem:
-    chain = list(causes(error))
+    chain = chain_of(error)
     kinds = " ".join(type(each).__name__ for each in chain)
     source = next((each for each in chain if _body_of(each) is not None), None)
     if source is None:

@@ -2,15 +2,16 @@
 
 import re
 
+from agentfn.causes import chain_of
 from agentfn.errors import MEANING, AgentfnError, Invalid, RateLimited, SetupError, TurnFailed, not_set_up
-from agentfn.models.reports import causes, problem_of
+from agentfn.models.reports import problem_of
 from agentfn.targets.options import name_taken
 
 _DUPLICATE_TOOL = re.compile(r"Duplicate tool name '([\w.-]{1,128})'")
 
 
 def public_error(error: BaseException) -> AgentfnError:
-    for cause in causes(error):
+    for cause in chain_of(error):
         if isinstance(known := getattr(cause, MEANING, cause), AgentfnError):
             return known
         if isinstance(cause, SetupError):
