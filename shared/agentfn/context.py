@@ -1,5 +1,8 @@
 """What a tool or an executor can know about the turn that it runs in."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +33,7 @@ class CurrentTurn:
 
 # Not a run argument: callers' options can override those, and workflows write them into checkpoints.
 CURRENT: ContextVar[CurrentTurn] = ContextVar("agentfn_turn")
+_BEGAN: ContextVar[float] = ContextVar("agentfn_began", default=math.inf)
 
 
 def current_turn() -> CurrentTurn:
@@ -41,3 +45,23 @@ def current_turn() -> CurrentTurn:
             "current_turn() works only during a turn: in a tool, an executor, a workflow's factory, "
             "or the factory of an agent added with per_turn=True."
         ) from None
+
+
+def work_began(now: float) -> float:
+    """When the request that led to the running code arrived, or `now` outside any.
+
+    For a turn that a tool or a hook started, that is the outer turn's request. After an erase, only work that began
+    later may store anything for the owner.
+    """
+    turn = CURRENT.get(None)
+    return min(now, _BEGAN.get(), turn.created_at if turn else now)
+
+
+@contextmanager
+def handling_request(arrived: float) -> Iterator[None]:
+    """Inside this, `work_began` counts the request that arrived at this time."""
+    token = _BEGAN.set(work_began(arrived))
+    try:
+        yield
+    finally:
+        _BEGAN.reset(token)

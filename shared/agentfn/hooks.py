@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
-from agentfn import telemetry
+from agentfn import causes, telemetry
 from agentfn.blocking import call_app
 from agentfn.clock import DAY
 from agentfn.errors import AgentfnError, SetupError
 from agentfn.gates import Gate
 from agentfn.identity import Caller
+from agentfn.threads.erasure import Removed
 from agentfn.turn import Turn
 
 BeforeTurn = Callable[[Caller, str], object]
@@ -81,7 +82,7 @@ class Hooks:
                 raise
             except Exception as error:
                 telemetry.log_failure("A before_turn hook failed, so the turn was refused.", error)
-                raise AgentfnError("The server failed. Its log says where.") from error
+                raise causes.with_cause(AgentfnError("The server failed. Its log says where."), error) from error
 
     async def _run_after(self, follow_up: FollowUp) -> None:
         """A hook that fails does not keep the others from running."""
@@ -89,7 +90,11 @@ class Hooks:
         for hook in self._after:
             try:
                 await call_app(hook, follow_up.caller, follow_up.turn)
+            except Removed:  # Its owner has been erased, so a later try must not store anything either.
+                continue
             except Exception as error:
                 errors.append(error)
+        for other in errors[1:]:  # The outbox logs the first.
+            telemetry.log_failure("An after_turn hook failed.", other, follow_up.turn.id)
         if errors:
             raise errors[0]

@@ -9,13 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from agentfn import limits
-from agentfn.context import CURRENT
+from agentfn.context import work_began
 from agentfn.errors import Conflict, Invalid, TooLarge
 from agentfn.identity import digest
 from agentfn.messages import to_json
 from agentfn.tables import Delete, Put, Write
-from agentfn.threads.claim import new_head
-from agentfn.threads.erasure import refuse_if_removed_since
+from agentfn.threads.claim import NeedsSweep, new_head
+from agentfn.threads.erasure import refuse_if_erased_since
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import OWNER_RECORDS, Head, OwnerRecordRow
 from agentfn.threads.removal import drop_index, sweep
@@ -30,10 +30,6 @@ class OwnerRecord:
     version: str
     """Changes with every write. Give it in `expect` to write only if no one else has since."""
     updated_at: float
-
-
-class _Unswept(Exception):
-    """An erase or retention has deleted the collection, and its rows must go before it is used again."""
 
 
 class OwnerRecords:
@@ -71,15 +67,15 @@ class OwnerRecords:
         `expect` gives the version that a key must have, or `None` if it must not exist. Raises `Conflict` if it does
         not, and also if this is part of a turn that began before the owner was last erased.
         """
-        collection, clock, turn = self._open(), self._store.clock, CURRENT.get(None)
-        since, version = turn.created_at if turn else clock.now(), clock.token(8)
+        collection, clock = self._open(), self._store.clock
+        since, version = work_began(clock.now()), clock.token(8)
         writes, made = self._writes(collection, values, version), list[Head]()
 
         async def decide(head: Head | None) -> Change | None:
             while made:  # That write lost a race.
                 await drop_index(self._store, made.pop())
             if head and head.deleted == "marked":
-                raise _Unswept
+                raise NeedsSweep
             for key, wanted in (expect or {}).items():
                 row = await collection.get(_row_key(key), OwnerRecordRow)
                 if (row.version if row else None) != wanted:
@@ -89,14 +85,14 @@ class OwnerRecords:
                     return None
                 made.append(head := await new_head(collection, self._owner, name=self._name, target=self._target))
             if made or head.created >= since:
-                await refuse_if_removed_since(self._store, self._owner, head, since)
+                await refuse_if_erased_since(self._store, self._owner, since)
             return Change(replace(head, updated=clock.now()), writes)
 
         while True:
             try:
                 await collection.change(decide)
                 return version
-            except _Unswept:
+            except NeedsSweep:
                 await sweep(collection)
             except Conflict:
                 while made:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from agentfn.access import Access
 from agentfn.admin.erase import erase
 from agentfn.admin.export import export
+from agentfn.context import work_began
 from agentfn.engine import follow, items, line
 from agentfn.engine.direct_write import write_turn
 from agentfn.engine.stream import TurnStream
@@ -22,6 +23,7 @@ from agentfn.threads import paging, rewrite, views
 from agentfn.threads.activity import activity_cursor, by_activity
 from agentfn.threads.addresses import turn_ref
 from agentfn.threads.claim import new_head, turn_for_key
+from agentfn.threads.erasure import Removed, refuse_if_erased_since
 from agentfn.threads.history import ancestors
 from agentfn.threads.listing import describe_thread, listed
 from agentfn.threads.metadata import read_metadata, write_metadata
@@ -29,7 +31,7 @@ from agentfn.threads.owner import is_collection
 from agentfn.threads.paging import Wanted
 from agentfn.threads.reading import read_turn
 from agentfn.threads.records import Head, Open, TurnRow
-from agentfn.threads.removal import mark_deleted, sweep
+from agentfn.threads.removal import drop_index, mark_deleted, sweep
 from agentfn.threads.thread import ALL_TURNS, Change, Thread, no_such_thread, no_such_turn
 from agentfn.threads.unfinished import with_record
 from agentfn.transcript import one_call_each
@@ -79,6 +81,12 @@ class Space:
         thread = self._engine.thread(self._owner, self._engine.clock.token(16))
         thread.assume_new()
         head = await new_head(thread, self._owner)
+        if (began := work_began(head.created)) < head.created:  # A turn's tool or hook is asking.
+            try:
+                await refuse_if_erased_since(thread.store, self._owner, began)
+            except Removed:
+                await drop_index(thread.store, head)
+                raise
 
         async def decide(old: Head | None) -> Change:
             if old is not None:  # An erase got there first.

@@ -138,3 +138,34 @@ async def test_sensitive_data_opens_the_log_and_nothing_else(instances, take, ca
     error, turn = await failed(take, await instances.start(), "/fail 400")
     assert UPSTREAM_SECRET in caplog.text
     assert UPSTREAM_SECRET not in f"{error} {turn.cause}"
+
+
+@pytest.mark.parametrize("module", ["google_tools", "openai_helpers", "agentfn_app"])
+def test_a_module_whose_name_starts_like_a_library_is_still_the_apps(module):
+    with pytest.raises(ZeroDivisionError) as raised:
+        exec(compile("1 / 0", f"{module}.py", "exec"), {"__name__": module})
+    assert telemetry.last_place(raised.value) == (f"{module}.py", 1)
+
+
+async def test_the_error_that_was_being_handled_is_logged_too_with_no_text(instances, caplog):
+    def find(order: str) -> str:
+        """Find an order."""
+        try:
+            return look_up(order)
+        except LookupError:
+            raise RuntimeError("It went wrong.")  # noqa: B904
+
+    host = await instances.start(instances.agent(tools=[find]))
+    await host.run("a", '/call find {"order": "B2"}', caller=ALICE)
+    assert ("builtins.LookupError" in caplog.text, "B2" in caplog.text) == (True, False)
+
+
+@pytest.mark.parametrize("broken", ["factory", "before_turn"])
+async def test_a_developer_is_told_of_a_mistake_that_comes_before_the_turn(instances, take, broken):
+    def mistake(*_):
+        raise ValueError("my mistake")
+
+    host = await instances.start(mistake if broken == "factory" else None)
+    host.before_turn(mistake)
+    with telemetry.show_causes(True), pytest.raises(AgentfnError, match="Cause: ValueError: my mistake"):
+        await take(host, "a", "hello", caller=ALICE)

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from agentfn import AgentfnError, Caller, Forbidden, RateLimited, TurnFailed, current_turn
+from agentfn import AgentfnError, Caller, Conflict, Forbidden, RateLimited, TurnFailed, current_turn
 from tests.core.targets.test_agent_pauses import REFUND, Shop
 from tests.support import workflows
-from tests.support.hosts import ALICE, eventually, working
+from tests.support.hosts import ALICE, eventually, stored_bytes, working
 from tests.support.rows import outbox_rows
 
 
@@ -195,3 +195,59 @@ async def test_a_follow_up_that_hangs_holds_up_neither_the_turn_nor_another(inst
         await reaches(done, 1)
         release.set()
     assert done == [turn.id]
+
+
+async def test_each_after_turn_hook_that_fails_is_logged(instances, caplog):
+    host = await instances.start()
+    host.after_turn(lambda *_: 1 / 0)
+    host.after_turn(lambda *_: {}["key"])
+    await host.run("a", "hello", caller=ALICE)
+    assert "ZeroDivisionError" in caplog.text
+    assert "KeyError" in caplog.text
+
+
+@pytest.mark.parametrize("stores", ["a record", "a turn", "a background turn", "a thread"])
+@pytest.mark.parametrize("place", ["before_turn", "tool", "after_turn", "follow-up"])
+async def test_what_a_turn_sets_off_stores_nothing_after_an_erase_and_is_not_tried_again(instances, place, stores):
+    begun, erased, refusals = asyncio.Event(), asyncio.Event(), []
+
+    async def store() -> None:
+        """Store something."""
+        if begun.is_set():  # These hooks also run for the turn that they start.
+            return
+        begun.set()
+        await erased.wait()
+        try:
+            if stores == "a record":
+                await host.records(ALICE, "notes").write({"key": "private"})
+            elif stores == "a thread":
+                await host.space(ALICE).create_thread({"topic": "private"})
+            else:
+                await host.run("a", "private", caller=ALICE, background=stores != "a turn")
+        except Conflict as error:
+            refusals.append(error.code)
+            raise
+
+    host = await instances.start(instances.agent(tools=[store]))
+    if place == "follow-up":
+        host.add_follow_up("store", lambda _: store(), inline=True)
+    elif place != "tool":
+        getattr(host, place)(lambda *_: store())
+    turn = asyncio.create_task(host.run("a", "/call store" if place == "tool" else "hi", caller=ALICE, store=False))
+    await begun.wait()
+    assert [count async for count in host.space(ALICE).erase()] in ([], [0])
+    erased.set()
+    await asyncio.gather(turn, return_exceptions=True)
+    assert (refusals, await outbox_rows(host)) == (["deleted_meanwhile"], [])
+    assert b"private" not in await stored_bytes(host)
+
+
+async def test_a_tool_may_delete_a_thread_and_use_its_name_again(instances):
+    async def start_afresh() -> str:
+        """Ask on an empty thread."""
+        await host.space(ALICE).delete_thread("scratch")
+        return (await host.run("a", "new", caller=ALICE, thread="scratch")).text
+
+    host = await instances.start(instances.agent(tools=[start_afresh]))
+    await host.run("a", "old", caller=ALICE, thread="scratch")
+    assert (await host.run("a", "/call start_afresh", caller=ALICE)).text == "results: heard: new"

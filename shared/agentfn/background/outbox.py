@@ -27,6 +27,7 @@ from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Insert, Refused, Row
 from agentfn.threads import outbox, views
 from agentfn.threads.addresses import address_of, turn_ref
+from agentfn.threads.erasure import Removed
 from agentfn.threads.outbox import Slot
 from agentfn.threads.reading import is_visible
 from agentfn.threads.records import FollowUpRow, Head, TurnRow
@@ -174,6 +175,8 @@ class Held:
             await self._call(handler, FollowUp(caller, turn, self.row.data, save, self.row.approvals))
         except _TakenOver:
             return
+        except Removed:  # Its owner has been erased. A later try would store what this one was refused.
+            pass
         except Exception as error:
             age = self.engine.clock.now() - max(turn.ended_at or 0, self.row.created)
             if age < handler.retry_seconds:

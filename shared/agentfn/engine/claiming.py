@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from agentfn.clock import poll_delays
+from agentfn.context import handling_request, work_began
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
@@ -16,7 +17,7 @@ from agentfn.request import TurnRequest
 from agentfn.targets.base import Target
 from agentfn.threads import views
 from agentfn.threads.addresses import thread_of, turn_ref
-from agentfn.threads.claim import ClaimRequest, Repeat, claim, knows_key
+from agentfn.threads.claim import ClaimRequest, Repeat, claim, key_has_answer
 from agentfn.threads.history import rows_to_read
 from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
@@ -36,8 +37,16 @@ async def claim_and(
     engine: Engine, target: Target, request: TurnRequest, stop: Stop, go_on: Callable[[Attempt], Awaitable[Turn]]
 ) -> Turn:
     """Claim a turn for the request and `go_on` with it. If the request is a repeat, return the first turn instead."""
-    if not (engine.hooks.gates and request.ask_hooks):
+    with handling_request(request.arrived):
+        if engine.hooks.gates and request.ask_hooks:
+            return await _claim_through_gates(engine, target, request, stop, go_on)
         return await _claim_and(engine, target, request, stop, go_on, None)
+
+
+async def _claim_through_gates(
+    engine: Engine, target: Target, request: TurnRequest, stop: Stop, go_on: Callable[[Attempt], Awaitable[Turn]]
+) -> Turn:
+    """Gives the request a permit from each gate, and gives those back unless it becomes a turn."""
     tickets = {name: engine.clock.token(12) for name in engine.hooks.gates}
     request = replace(request, follow_ups={**request.follow_ups, **tickets})
     permits, became_a_turn = Permits(engine.hooks.gates, request.caller, tickets, admitted=False), False
@@ -99,7 +108,8 @@ async def _may_be_a_repeat(engine: Engine, target: Target, request: TurnRequest)
     if request.key is None:
         return False
     threads = [_thread_for(engine, request), None if request.keep == "all" else _thread_for_key(engine, request)]
-    return any([await knows_key(thread, request.key) for thread in threads if thread])
+    again = request.unattended_since is None
+    return any([await key_has_answer(thread, request.key, retries_failure=again) for thread in threads if thread])
 
 
 async def claim_after_running(attempt: Attempt) -> Lease:
@@ -161,6 +171,7 @@ def _claim_request(target: Target, request: TurnRequest, late: bool) -> ClaimReq
         owner=request.owner,
         target=request.target or None,
         arrived=request.unattended_since or request.arrived,
+        began=work_began(request.arrived),
         late=late or request.unattended_since is not None,
         retries_failure=request.unattended_since is None,
         may_create=stored and not request.parent and not by_id,
@@ -183,6 +194,7 @@ def _for_a_day(engine: Engine, request: TurnRequest, *, late: bool, nonce: str |
         owner=request.owner,
         target=request.target,
         arrived=request.arrived,
+        began=work_began(request.arrived),
         late=late,
         may_create=True,
         expires=engine.clock.now() + UNSTORED_SECONDS,

@@ -1,5 +1,6 @@
 """Starting a turn: adding it to its thread's head, which makes the thread if need be."""
 
+import math
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -12,10 +13,10 @@ from agentfn.tables import Insert, Put, Write
 from agentfn.threads.busy import WhenBusy, make_way
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.ending import without_expired
-from agentfn.threads.erasure import refuse_if_removed_since
+from agentfn.threads.erasure import Removed, refuse_if_erased_since
 from agentfn.threads.lease import Lease
 from agentfn.threads.owner import Owner
-from agentfn.threads.records import Head, Mark, Open, RetryKey, TurnRow
+from agentfn.threads.records import Head, Mark, Open, RetryKey, TurnRow, turn_key
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
 from agentfn.threads.thread import Change, Thread, no_such_thread, no_such_turn
 
@@ -31,6 +32,8 @@ class ClaimRequest:
     target: str | None
     arrived: float
     """When the turn's request arrived."""
+    began: float = math.inf
+    """If another turn's tool or hook sent the request, when that turn's request arrived."""
     late: bool = False
     """The request has waited or run since then, so its thread may have been deleted or erased meanwhile."""
     may_create: bool = False
@@ -64,8 +67,8 @@ class Repeat(Exception):
         """If the thread's head later shows another time, the thread has been deleted since."""
 
 
-class _Unswept(Exception):
-    """The thread is deleted or expired, and its rows must go before its name is used again."""
+class NeedsSweep(Exception):
+    """The thread or collection is deleted or expired, and its rows must go before its name is used again."""
 
 
 async def new_head(thread: Thread, owner: Owner, **fields: object) -> Head:
@@ -84,7 +87,7 @@ async def claim(thread: Thread, request: ClaimRequest) -> Lease:
     while True:
         try:
             await thread.change(attempt.decide, turns=request.turns)
-        except _Unswept:
+        except NeedsSweep:
             await mark_deleted(thread, lambda head: not thread.is_live(head))
             await sweep(thread)
         except (Repeat, Conflict):
@@ -95,9 +98,12 @@ async def claim(thread: Thread, request: ClaimRequest) -> Lease:
             return attempt.lease
 
 
-async def knows_key(thread: Thread, key: str) -> bool:
-    """Whether a turn with this retry key has been sent to the thread before."""
-    return await turn_for_key(thread, key) is not None
+async def key_has_answer(thread: Thread, key: str, *, retries_failure: bool) -> bool:
+    """Whether a request with this retry key would be given an earlier turn, and not run."""
+    if (first := await turn_for_key(thread, key)) is None:
+        return False
+    row = await thread.get(turn_key(first.position), TurnRow)
+    return row is None or not (runs_again(row) if retries_failure else row.abandoned)
 
 
 async def turn_for_key(thread: Thread, key: str) -> TurnRef | None:
@@ -117,7 +123,9 @@ class _Claim:
         self._key = _key_row(request.key) if request.key else None
         self._key_may_exist = False
         self._made: Head | None = None
-        self._late = request.late or thread.store.clock.now() - request.arrived > _LATE_SECONDS
+        self._began = min(request.began, request.arrived)
+        waited = thread.store.clock.now() - request.arrived
+        self._late = request.late or self._began < request.arrived or waited > _LATE_SECONDS
 
     async def decide(self, head: Head | None) -> Change:
         await self.drop_unused_index()
@@ -126,7 +134,7 @@ class _Claim:
             await self._refuse_if_removed(head)
             self._late = True  # If this write is refused, it may be an erase that got there first.
             return self._join(head, None, known_key=False)
-        if head.created >= self.request.arrived:
+        if head.created >= self._began:
             await self._refuse_if_removed(head)
         if self.request.target and head.target not in (None, self.request.target):
             raise Invalid(
@@ -149,7 +157,9 @@ class _Claim:
 
     async def _refuse_if_removed(self, head: Head) -> None:
         if self._late:
-            await refuse_if_removed_since(self.thread.store, self.request.owner, head, self.request.arrived)
+            if head.deleted_at > self.request.arrived:
+                raise Removed
+            await refuse_if_erased_since(self.thread.store, self.request.owner, self._began)
 
     async def drop_unused_index(self) -> None:
         """Remove the index row of a head that was never written."""
@@ -162,7 +172,7 @@ class _Claim:
         if not request.may_create:
             raise no_such_turn("parent") if request.parent else no_such_thread()
         if old and old.deleted != "swept":
-            raise _Unswept
+            raise NeedsSweep
         self._key_may_exist = True
         deleted_at = old.deleted_at if old else 0
         return await new_head(

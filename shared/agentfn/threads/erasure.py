@@ -11,7 +11,7 @@ from agentfn.errors import Conflict
 from agentfn.tables import Delete, Put, Refused, Row
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.owner import Owner
-from agentfn.threads.records import HEAD, Head, Mark
+from agentfn.threads.records import HEAD, Mark
 from agentfn.threads.store import ThreadStore
 
 _PREFIX = "e-"
@@ -31,10 +31,9 @@ async def mark_erased(store: ThreadStore, owner: Owner, *, all_users: bool) -> N
     await store.write(partition, [Put(HEAD, PLAIN.encode(partition, HEAD, Mark(created=store.clock.now())))])
 
 
-async def refuse_if_removed_since(store: ThreadStore, owner: Owner, head: Head, since: float) -> None:
-    """Raise if, after this time, the owner was erased or the thread with this head was deleted."""
+async def refuse_if_erased_since(store: ThreadStore, owner: Owner, since: float) -> None:
     marks = await asyncio.gather(*(store.read(_PREFIX + whose, HEAD, HEAD, 1) for whose in (owner.root, owner.user)))
-    if head.deleted_at > since or any(_time_of(row) > since for rows in marks for row in rows):
+    if any(_time_of(row) > since for rows in marks for row in rows):
         raise Removed
 
 

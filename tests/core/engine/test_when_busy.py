@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from agent_framework import agent_middleware, tool
 
-from agentfn import Busy, Forbidden, Host, Invalid, SetupError
+from agentfn import AgentfnError, Busy, Forbidden, Host, Invalid, SetupError
 from tests.support.hosts import ALICE, eventually, working
 from tests.support.workflows import Finish, Step, chain
 
@@ -164,3 +164,21 @@ async def test_an_interrupted_workflow_starts_afresh(instances, take):
     await started.wait()
     assert (await host.run("w", "second", **ON_THREAD)).text == "second>one"
     assert [message.text for message in (await running).input] == ["first"]
+
+
+async def test_a_failed_turn_that_is_sent_again_and_refused_interrupts_nothing(instances, model):
+    host, allowed = await instances.start(when_busy="interrupt"), [True, True, False]
+
+    @host.before_turn
+    def gate(caller, target):
+        if not allowed.pop(0):
+            raise Forbidden("Not now.")
+
+    with pytest.raises(AgentfnError):
+        await host.run("a", "/fail 400", **ON_THREAD, idempotency_key="k")
+    running = await in_the_middle(model, host.run("a", LONG, **ON_THREAD))
+    with pytest.raises(Forbidden):
+        await host.run("a", "/fail 400", **ON_THREAD, idempotency_key="k")
+    await asyncio.sleep(0.1)
+    model.gate("g").release()
+    assert (await running).status == "completed"
