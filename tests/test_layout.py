@@ -103,3 +103,9 @@ def test_one_module_holds_every_private_name_of_the_framework():
             if name[0].startswith("agent_framework") and any(part.startswith("_") for part in name)
         }
     assert used == {"framework.py"}
+
+
+def test_no_two_classes_in_the_core_share_a_name():
+    files = Path(agentfn.__file__).parent.rglob("*.py")
+    names = [name for file in files for name in re.findall(r"^class (\w+)", file.read_text(encoding="utf-8"), re.M)]
+    assert [name for name in names if names.count(name) > 1] == []

@@ -21,7 +21,7 @@ from agentfn.threads.claim import Repeat
 from agentfn.threads.history import Past, ancestors, room_beside, with_left_out
 from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
-from agentfn.threads.referrals import Standing, newest_turn_asking, standings
+from agentfn.threads.referrals import ReferralStatus, newest_turn_asking, referral_statuses
 from agentfn.threads.state import load_state
 from agentfn.threads.thread import Thread
 from agentfn.transcript import take_results
@@ -92,14 +92,16 @@ async def _go_round_pause(lease: Lease, parent: int) -> int:
     return before
 
 
-async def _referrals(lease: Lease, target: Target, past: Past) -> list[Standing]:
+async def _referrals(lease: Lease, target: Target, past: Past) -> list[ReferralStatus]:
     if not (target.rules or lease.check(lease.thread.head).referred):
         return []
     if target.kind == "workflow":  # An approved call may run only once those that came with it are decided too.
         since = min((asked.origin for asked in past.asked), default=math.inf)
-        return await standings(lease.thread, lease.ref.position, [r for r in past.turns if r.position >= since], ())
+        return await referral_statuses(
+            lease.thread, lease.ref.position, [r for r in past.turns if r.position >= since], ()
+        )
     told = {referral for row in past.turns for referral in row.told}
-    return await standings(lease.thread, lease.ref.position, past.turns, told)
+    return await referral_statuses(lease.thread, lease.ref.position, past.turns, told)
 
 
 async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, transcript_match.Match]:

@@ -20,7 +20,7 @@ from agentfn.targets.agent_source import is_instance
 from agentfn.targets.answers import fits, may_add_tools, own_tools
 from agentfn.targets.base import ApprovalRule, TurnContext, TurnInput
 from agentfn.targets.composition import parts_of
-from agentfn.targets.gate import Gate, Replay, can_be_gated, closed, install_gate, no_such_tool
+from agentfn.targets.gate import Replay, ToolGate, can_be_gated, closed, install_gate, no_such_tool
 from agentfn.targets.guard import result_of
 from agentfn.targets.referring import (
     has_expired,
@@ -33,7 +33,7 @@ from agentfn.targets.referring import (
     was_put_to_caller,
 )
 from agentfn.threads.records import ReferralRow
-from agentfn.threads.referrals import Standing
+from agentfn.threads.referrals import ReferralStatus
 
 _WAITING = (
     "This call has not run. It needs approval, and request {} is waiting for someone else to decide. "
@@ -80,7 +80,7 @@ class AgentReferrals:
         refuse_late_answers(turn, [a for a in turn.past.asked if has_expired(turn, a, self.rules.get(a.pause.name))])
         self._replay = self._replay_of(self._decided) if self._decided else None
 
-    def _replay_of(self, decided: Standing) -> Replay:
+    def _replay_of(self, decided: ReferralStatus) -> Replay:
         row, resolution = decided.row, decided.resolution
         call = Content.from_function_call(f"call_{digest(row.id)[:24]}", row.name, arguments=row.arguments)
         # With no resolution yet, this is the check that comes before an approval is accepted.
@@ -97,7 +97,7 @@ class AgentReferrals:
         """`ends_run` is false where the model's service keeps the thread, and so must be sent each call's result."""
         if can_be_gated(agent):
             install_gate(agent)
-        gate = Gate(
+        gate = ToolGate(
             rules=self.rules,
             refer=self._refer,
             is_approved=lambda _, approval: was_put_to_caller(self.turn, approval),

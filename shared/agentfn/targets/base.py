@@ -26,7 +26,7 @@ from agentfn.threads.ledger import Ledger, Verdict
 from agentfn.threads.records import Answered, Asked, Cut, Edit, Progress, ReferralRow
 
 if TYPE_CHECKING:
-    from agentfn.threads.referrals import Standing
+    from agentfn.threads.referrals import ReferralStatus
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class TurnInput:
     """For pauses in `past.asked` only. An answer that came among the messages is a `function_result` content."""
     progress: Progress | None = None
     """Where an earlier attempt at a background workflow got to."""
-    referrals: Sequence["Standing"] = ()
+    referrals: Sequence["ReferralStatus"] = ()
     """Those that are waiting, and those whose outcome this turn may need."""
 
     @property

@@ -55,7 +55,7 @@ class Replay:
 
 
 @dataclass(slots=True, kw_only=True)
-class Gate:
+class ToolGate:
     """One turn's gate."""
 
     rules: Mapping[str, ApprovalRule]
@@ -73,11 +73,11 @@ class Gate:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-GATE: ContextVar[Gate | None] = ContextVar("agentfn_gate", default=None)
+GATE: ContextVar[ToolGate | None] = ContextVar("agentfn_gate", default=None)
 
 
 @contextmanager
-def closed(gate: Gate, running: TurnContext) -> Iterator[None]:
+def closed(gate: ToolGate, running: TurnContext) -> Iterator[None]:
     running.gated = {*gate.rules, *([gate.replay.call.name or ""] if gate.replay else ())}
     token = GATE.set(gate)
     try:
@@ -159,7 +159,7 @@ class _Entrance(FunctionMiddleware):
         finally:
             _PASS.reset(token)
 
-    async def _refer(self, gate: Gate, running: TurnContext, context: FunctionInvocationContext) -> None:
+    async def _refer(self, gate: ToolGate, running: TurnContext, context: FunctionInvocationContext) -> None:
         assert gate.refer is not None
         call_id = framework.call_id_of(context)
         running.output.hide(call_id)

@@ -26,7 +26,7 @@ def encode_session(session: AgentSession, default_id: str) -> bytes:
     if not (session.state or session.service_session_id or session_id):
         return b""
     file = io.BytesIO()
-    pickler = _Pickler(file, protocol=5)
+    pickler = _SessionPickler(file, protocol=5)
     pickler.fast = True  # With no memo, equal states give equal bytes.
     try:
         pickler.dump((session_id, session.service_session_id, session.state))
@@ -45,7 +45,7 @@ def decode_session(encoded: bytes, default_id: str) -> AgentSession:
     return session
 
 
-class _Pickler(pickle.Pickler):
+class _SessionPickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         """Other objects go through the framework, which knows those that are registered with it."""
         kind = value if isinstance(value, type) else type(value)

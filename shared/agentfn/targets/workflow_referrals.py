@@ -13,7 +13,7 @@ from agentfn.errors import Conflict, Forbidden, NotFound, SetupError
 from agentfn.targets import checkpoints
 from agentfn.targets.answers import own_tools
 from agentfn.targets.base import ApprovalRule, Outcome, Plan, TurnContext, TurnInput
-from agentfn.targets.gate import Gate, can_be_gated, closed, install_gate, no_such_tool
+from agentfn.targets.gate import ToolGate, can_be_gated, closed, install_gate, no_such_tool
 from agentfn.targets.guard import chat_agents_in
 from agentfn.targets.referring import (
     has_expired,
@@ -111,7 +111,7 @@ class WorkflowReferrals:
         rules = tool_rules(self.rules)
         for agent in filter(can_be_gated, agents if rules else ()):
             install_gate(agent)
-        return closed(Gate(rules=rules, is_approved=is_approved), context)
+        return closed(ToolGate(rules=rules, is_approved=is_approved), context)
 
     async def refer(
         self, context: TurnContext, pauses: Sequence[Asked], checkpoint: WorkflowCheckpoint

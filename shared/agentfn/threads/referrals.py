@@ -23,7 +23,7 @@ _ID = re.compile(r"apr_([0-9a-f]{32})([0-9a-f]{32})([0-9a-f]{5})([0-9a-f]{12})_(
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class ReferralStatus:
     """A referral as a later turn finds it."""
 
     position: int
@@ -67,18 +67,20 @@ def resolved(thread: Thread, head: Head, referral: str, resolution: Resolution, 
     return Change(replace(head, referred=referred), [Insert(key, thread.encode(key, row)) for key, row in keys.items()])
 
 
-async def standings(thread: Thread, own: int, turns: Sequence[TurnRow], told: Collection[str]) -> list[Standing]:
+async def referral_statuses(
+    thread: Thread, own: int, turns: Sequence[TurnRow], told: Collection[str]
+) -> list[ReferralStatus]:
     """For the turn at position `own`: the referrals that the head lists, and those of `turns` not in `told`."""
     head = thread.live(thread.head)
     in_history = [each.id for row in turns for each in row.referrals if each.id not in told]
 
-    async def load(referral: str) -> Standing | None:
+    async def load(referral: str) -> ReferralStatus | None:
         position = position_of(referral)
         turn, resolution = await asyncio.gather(thread.turn(position), read_resolution(thread, head, referral))
         if (row := next((each for each in turn.referrals if each.id == referral), None) if turn else None) is None:
             return None
         acting = resolution is not None and resolution.turn != own and head.entry(resolution.turn) is not None
-        return Standing(position, row, resolution, waiting=resolution is None or acting)
+        return ReferralStatus(position, row, resolution, waiting=resolution is None or acting)
 
     wanted = dict.fromkeys([*in_history, *(each.id for each in head.referred)])
     return [each for each in await asyncio.gather(*map(load, wanted)) if each]

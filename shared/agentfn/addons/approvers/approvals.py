@@ -24,7 +24,7 @@ from agentfn import (
 )
 from agentfn.addons.approvers.approval import ApprovalRequest, is_name
 from agentfn.addons.approvers.desk import Desk
-from agentfn.addons.approvers.index import Entry, read_entry
+from agentfn.addons.approvers.index import IndexEntry, read_entry
 from agentfn.addons.approvers.people import display_name, person
 
 _CURSOR = re.compile(r"[0-9a-f]{12}\.apr_[0-9a-f_]{1,100}")
@@ -118,7 +118,7 @@ class Approvals:
                 return referral, inboxes
         raise NotFound("No such request. Its thread may have been deleted.", code="approval_not_found")
 
-    async def _listed(self, entry: Entry) -> Referral | None:
+    async def _listed(self, entry: IndexEntry) -> Referral | None:
         try:
             referral = await self._desk.waiting(entry)
         except Unreadable as error:  # One damaged thread must not close a whole inbox.
@@ -196,9 +196,9 @@ def _too_late(referral: Referral) -> Conflict:
     return Conflict(f"This request {what}, and that is final.", code="already_decided")
 
 
-async def _merged(sources: list[AsyncIterator[Entry]]) -> AsyncIterator[list[Entry]]:
+async def _merged(sources: list[AsyncIterator[IndexEntry]]) -> AsyncIterator[list[IndexEntry]]:
     """Pages of the entries of all sources, in the order of their cursors."""
-    heap: list[tuple[str, int, Entry]] = []
+    heap: list[tuple[str, int, IndexEntry]] = []
 
     async def advance(number: int) -> None:
         if entry := await anext(sources[number], None):
@@ -206,7 +206,7 @@ async def _merged(sources: list[AsyncIterator[Entry]]) -> AsyncIterator[list[Ent
 
     await asyncio.gather(*map(advance, range(len(sources))))
     while heap:
-        page: list[Entry] = []
+        page: list[IndexEntry] = []
         while heap and len(page) < _PAGE:
             _, number, entry = heapq.heappop(heap)
             page.append(entry)

@@ -24,7 +24,7 @@ from agentfn import (
     telemetry,
 )
 from agentfn.addons.approvers.approval import Approval, Inboxes, is_name
-from agentfn.addons.approvers.index import Entry, Index, moment, read_entry
+from agentfn.addons.approvers.index import Index, IndexEntry, moment, read_entry
 
 WAITING_A_USER, WAITING_AN_OWNER = 100, 1_000
 _CHECK_SECONDS = 24 * 3600
@@ -71,7 +71,7 @@ class Desk:
         if not is_name(inbox):
             raise SetupError(f"An `inbox` function of `{turn.target}` returned a {type(inbox).__name__}, and no name.")
         expires_at = now + approval.expires.total_seconds() if approval.expires else None
-        entry = Entry.of(id, turn.created_at, str(inbox), owner, caller.user, _next_look(now, expires_at))
+        entry = IndexEntry.of(id, turn.created_at, str(inbox), owner, caller.user, _next_look(now, expires_at))
         await self.index.add(entry)  # Before the count, so that two turns at once cannot both take the last place.
         if limit := await self._limit_passed(owner, entry):
             await self.index.remove(entry)
@@ -82,7 +82,7 @@ class Desk:
             )
         return {"inbox": inbox, "owner": owner, "expires_at": expires_at, "entry": entry}
 
-    async def _limit_passed(self, owner: str, new: Entry) -> int | None:
+    async def _limit_passed(self, owner: str, new: IndexEntry) -> int | None:
         everyone = [entry async for entry in self.index.of_owner(owner)]
         own = [entry for entry in everyone if entry.user == new.user]
         for entries, limit in ((own, WAITING_A_USER), (everyone, WAITING_AN_OWNER)):
@@ -94,14 +94,14 @@ class Desk:
                 return limit
         return None
 
-    async def _drop_if_stale(self, entry: Entry) -> bool:
+    async def _drop_if_stale(self, entry: IndexEntry) -> bool:
         return await self.waiting(entry) is None and await self.drop_unless_open(entry)
 
-    async def waiting(self, entry: Entry) -> Referral | None:
+    async def waiting(self, entry: IndexEntry) -> Referral | None:
         referral = await self.referrals.get(entry.id)
         return referral if referral and referral.status == "waiting" else None
 
-    async def drop_unless_open(self, entry: Entry) -> bool:
+    async def drop_unless_open(self, entry: IndexEntry) -> bool:
         """Drop the rows of a request that was not waiting, unless its turn is only now about to store it."""
         if await self.referrals.may_appear(entry.id):
             return False
@@ -110,7 +110,7 @@ class Desk:
         await self._drop(entry, referral)
         return True
 
-    async def _drop(self, entry: Entry, resolved: Referral | None) -> None:
+    async def _drop(self, entry: IndexEntry, resolved: Referral | None) -> None:
         """The rows go only once the outcome is in the outbox, so whoever finds them after a crash announces it."""
         if resolved and self.host.webhooks and await self.index.has(entry):
             data = f"{resolved.id} {resolved.status}"
@@ -153,13 +153,13 @@ class Desk:
         return resolved
 
     async def _run_due(self) -> None:
-        async def work_through(entries: AsyncIterator[Entry]) -> None:
+        async def work_through(entries: AsyncIterator[IndexEntry]) -> None:
             async for entry in entries:
                 await self._look_at(entry)
 
         await asyncio.gather(*map(work_through, self.index.due(self.host.clock.now())))
 
-    async def _look_at(self, entry: Entry) -> None:
+    async def _look_at(self, entry: IndexEntry) -> None:
         now = self.host.clock.now()
         try:
             referral = await self.get(entry.id)

@@ -16,7 +16,7 @@ from agentfn import Host, SharedRows, digest
 _SHARDS = 4
 
 
-class Entry(Struct, frozen=True):
+class IndexEntry(Struct, frozen=True):
     """All that is needed to find one request's rows."""
 
     id: str
@@ -28,7 +28,7 @@ class Entry(Struct, frozen=True):
     due: str
 
     @classmethod
-    def of(cls, id: str, arrived: float, inbox: str, owner: str, user: str | None, due: float) -> "Entry":
+    def of(cls, id: str, arrived: float, inbox: str, owner: str, user: str | None, due: float) -> "IndexEntry":
         return cls(id, moment(arrived), digest(inbox), digest(owner), user_hash(owner, user), moment(due))
 
     @property
@@ -49,55 +49,55 @@ class Index:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    async def add(self, entry: Entry) -> None:
+    async def add(self, entry: IndexEntry) -> None:
         await self.put_due(entry)
         await asyncio.gather(*(rows.write({key: entry}) for rows, key in self._listings(entry)))
 
-    async def has(self, entry: Entry) -> bool:
+    async def has(self, entry: IndexEntry) -> bool:
         return any(await asyncio.gather(*(rows.get(key) for rows, key in self._listings(entry))))
 
-    async def remove(self, entry: Entry) -> None:
+    async def remove(self, entry: IndexEntry) -> None:
         await asyncio.gather(*(rows.write({key: None}) for rows, key in self._listings(entry)))
         await self._shard(entry).write({_due_key(entry): None})
 
-    async def put_due(self, entry: Entry, instead_of: Entry | None = None) -> None:
+    async def put_due(self, entry: IndexEntry, instead_of: IndexEntry | None = None) -> None:
         old = {_due_key(instead_of): None} if instead_of else {}
         await self._shard(entry).write({**old, _due_key(entry): entry})
 
-    def in_inbox(self, inbox: str, after: str, page: int) -> AsyncIterator[Entry]:
+    def in_inbox(self, inbox: str, after: str, page: int) -> AsyncIterator[IndexEntry]:
         """Oldest first, from the cursor `after` on."""
         return _entries(self._host.shared_rows("approvals.inbox", digest(inbox)), after and f"{after}-", "", page)
 
-    def of_user(self, owner: str, user: str | None, after: str = "", page: int = 200) -> AsyncIterator[Entry]:
+    def of_user(self, owner: str, user: str | None, after: str = "", page: int = 200) -> AsyncIterator[IndexEntry]:
         prefix = f"{user_hash(owner, user)}."
         rows = self._host.shared_rows("approvals.owner", digest(owner))
         return _entries(rows, prefix + (after and f"{after}-"), prefix, page)
 
-    def of_owner(self, owner: str) -> AsyncIterator[Entry]:
+    def of_owner(self, owner: str) -> AsyncIterator[IndexEntry]:
         return _entries(self._host.shared_rows("approvals.owner", digest(owner)), "", "", 500)
 
-    def due(self, now: float) -> list[AsyncIterator[Entry]]:
+    def due(self, now: float) -> list[AsyncIterator[IndexEntry]]:
         shards = (self._host.shared_rows("approvals.due", str(number)) for number in range(_SHARDS))
         return [_entries(rows, "", moment(now), 50) for rows in shards]
 
-    def _listings(self, entry: Entry) -> list[tuple[SharedRows, str]]:
+    def _listings(self, entry: IndexEntry) -> list[tuple[SharedRows, str]]:
         return [
             (self._host.shared_rows("approvals.inbox", entry.inbox), entry.cursor),
             (self._host.shared_rows("approvals.owner", entry.owner), f"{entry.user}.{entry.cursor}"),
         ]
 
-    def _shard(self, entry: Entry) -> SharedRows:
+    def _shard(self, entry: IndexEntry) -> SharedRows:
         return self._host.shared_rows("approvals.due", str(int(digest(entry.id)[:2], 16) % _SHARDS))
 
 
-def read_entry(value: Any) -> Entry:
-    return msgspec.convert(value, Entry)
+def read_entry(value: Any) -> IndexEntry:
+    return msgspec.convert(value, IndexEntry)
 
 
-def _due_key(entry: Entry) -> str:
+def _due_key(entry: IndexEntry) -> str:
     return f"{entry.due}.{entry.id}"
 
 
-async def _entries(rows: SharedRows, first: str, last: str, page: int) -> AsyncIterator[Entry]:
+async def _entries(rows: SharedRows, first: str, last: str, page: int) -> AsyncIterator[IndexEntry]:
     async for row in rows.scan(first, last, page=page):
         yield read_entry(row.value)

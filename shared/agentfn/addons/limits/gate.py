@@ -16,7 +16,7 @@ from agentfn import Caller, Conflict, Host, RateLimited, SharedRows, Unavailable
 from agentfn.addons.limits.ledger import DAY, SHARES, Share, owner_id, read, rows_of, user_id
 from agentfn.addons.limits.rounds import Rounds, Waiting
 from agentfn.addons.limits.rules import Limits, LimitsSource
-from agentfn.addons.limits.standing import Standing
+from agentfn.addons.limits.standing import UsageSnapshot
 
 _A_ROUND = 40
 _STALE_A_ROUND = 10
@@ -56,7 +56,7 @@ class Admissions:
         if len(fitting) > 1:
             await self._confirm(rows, fitting)
 
-    def _sort_out(self, standing: Standing, batch: list["_Asking"]) -> list["_Asking"]:
+    def _sort_out(self, standing: UsageSnapshot, batch: list["_Asking"]) -> list["_Asking"]:
         """Returns those that fit, and answers the others."""
         now, fitting = self.host.clock.now(), list[_Asking]()
         sure = standing.without_unsure(now)
@@ -200,6 +200,6 @@ class TurnPermit:
 _Asking = Waiting[TurnPermit, RateLimited | bool]
 
 
-async def _read_for(rows: SharedRows, permits: Sequence[TurnPermit]) -> Standing:
+async def _read_for(rows: SharedRows, permits: Sequence[TurnPermit]) -> UsageSnapshot:
     users = dict.fromkeys(permit.user for permit in permits if any(each.per == "user" for each in permit.limits))
-    return await Standing.read(rows, users)
+    return await UsageSnapshot.read(rows, users)

@@ -9,7 +9,7 @@ from agentfn import Caller, Conflict, Host, SharedRows
 from agentfn.addons.limits import ledger
 from agentfn.addons.limits.ledger import DAYS, OWNER_TOTALS, SHARDS, USER_TOTALS, Day, Total, read
 from agentfn.addons.limits.rules import LimitsArgument, limits_source
-from agentfn.addons.limits.standing import Budget, Standing
+from agentfn.addons.limits.standing import Budget, UsageSnapshot
 
 _PAGE = 1000
 _A_BATCH = 45
@@ -42,7 +42,7 @@ class UsageRecords:
             return []
         owner = self._host.owner_of(caller)
         user = ledger.user_id(owner, caller.user)
-        standing = await Standing.read(ledger.rows_of(self._host, ledger.owner_id(owner)), [user])
+        standing = await UsageSnapshot.read(ledger.rows_of(self._host, ledger.owner_id(owner)), [user])
         return [budget for each in limits for budget in standing.budgets(each, user, self._host.clock.now())]
 
     def of(

@@ -24,14 +24,14 @@ class Budget:
 
 
 @dataclass(slots=True)
-class Standing:
+class UsageSnapshot:
     owner: list[Total]
     users: dict[str, list[Total]]
     shares: dict[str, Share]
     """By their rows' keys."""
 
     @classmethod
-    async def read(cls, rows: SharedRows, users: Collection[str]) -> "Standing":
+    async def read(cls, rows: SharedRows, users: Collection[str]) -> "UsageSnapshot":
         """One round trip. `users` are the ids of those whose own totals are needed."""
 
         async def scan(prefix: str) -> list[SharedRow]:
@@ -44,10 +44,10 @@ class Standing:
             {row.key: read(row, Share) for row in live if row.key.startswith(SHARES)},
         )
 
-    def without_unsure(self, now: float) -> "Standing":
+    def without_unsure(self, now: float) -> "UsageSnapshot":
         """As it would be if the shares that may yet be taken back were gone."""
         sure = {k: s for k, s in self.shares.items() if not (s.unsure and s.started + _UNSURE_SECONDS > now)}
-        return Standing(self.owner, self.users, sure)
+        return UsageSnapshot(self.owner, self.users, sure)
 
     def refusal(self, limits: Sequence[Limits], user: str, now: float, *, new_turn: bool) -> RateLimited | None:
         """Why this user may not start a turn or, without `new_turn`, call a model. The longest wait is the one told."""

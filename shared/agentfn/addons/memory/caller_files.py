@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from agentfn import Caller, Host, Invalid, NotFound, digest
-from agentfn.addons.memory.folder import Entry, Folder, clean_path
+from agentfn.addons.memory.folder import FileEntry, Folder, clean_path
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ class CallerFiles:
         return Folder(self._host, self._caller, target)
 
 
-def _info(target: str, entry: Entry) -> FileInfo:
+def _info(target: str, entry: FileEntry) -> FileInfo:
     top = target if entry.room is None else f"{target}@{digest(entry.room)[:16]}"
     return FileInfo(f"{top}/{entry.path}", target, entry.room, entry.size, entry.description, entry.updated_at)
 

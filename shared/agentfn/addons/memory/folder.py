@@ -23,7 +23,7 @@ _CATALOG = "catalog"
 _RACES = 40
 
 
-class Entry(Struct, frozen=True, omit_defaults=True):
+class FileEntry(Struct, frozen=True, omit_defaults=True):
     path: str
     size: int
     updated_at: float
@@ -33,9 +33,9 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     description: str = ""
 
 
-Catalog = dict[str, Entry]
+Catalog = dict[str, FileEntry]
 """By `key_of` each file."""
-Check = Callable[[Entry | None], None]
+Check = Callable[[FileEntry | None], None]
 """Is shown a file as it stands, and raises if it must not be changed."""
 
 
@@ -66,15 +66,15 @@ class Folder:
     async def catalog(self) -> Catalog:
         return (await self._read_catalog())[0]
 
-    async def read(self, key: str) -> tuple[Entry, str] | None:
+    async def read(self, key: str) -> tuple[FileEntry, str] | None:
         record = await self._records.get(key)
-        return (msgspec.convert(record.value, Entry), record.value["content"]) if record else None
+        return (msgspec.convert(record.value, FileEntry), record.value["content"]) if record else None
 
-    async def write(self, room: str | None, path: str, content: str, check: Check) -> Entry:
+    async def write(self, room: str | None, path: str, content: str, check: Check) -> FileEntry:
         key, size = key_of(room, path), len(content.encode())
         if size > FILE_BYTES:
             raise OSError(errno.EFBIG, f"It is past the limit of {FILE_BYTES:,} bytes a file.")
-        entry = Entry(path, size, self._clock.now(), self._clock.token(6), room)
+        entry = FileEntry(path, size, self._clock.now(), self._clock.token(6), room)
 
         def edit(catalog: Catalog) -> dict[str, Any]:
             check(old := catalog.get(key))
@@ -128,7 +128,7 @@ class Folder:
         return (msgspec.convert(record.value, Catalog), record.version) if record else ({}, None)
 
 
-def _require_space_for(new: Entry, catalog: Catalog) -> None:
+def _require_space_for(new: FileEntry, catalog: Catalog) -> None:
     if len(catalog) >= MOST_FILES:
         raise OSError(errno.ENOSPC, f"The limit of {MOST_FILES} files is reached. Delete one, or add to one.")
     path = new.path.lower()

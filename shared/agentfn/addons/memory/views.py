@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from agent_framework import AgentFileStore, FileStoreEntry
 
 from agentfn import CurrentTurn, Host
-from agentfn.addons.memory.folder import Catalog, Entry, Folder, clean_path, key_of
+from agentfn.addons.memory.folder import Catalog, FileEntry, Folder, clean_path, key_of
 
 UNSEEN: ContextVar[bool] = ContextVar("agentfn_unseen_reads", default=False)
 """True inside a tool that reads a file without showing it to the model. Such a read is not the turn's last read."""
@@ -43,7 +43,7 @@ class TurnFiles(AgentFileStore):
         self._require_stored()
         key, seen = self._key(path), await self.begin()
 
-        def check(old: Entry | None) -> None:
+        def check(old: FileEntry | None) -> None:
             if old and not overwrite:
                 raise FileExistsError(errno.EEXIST, "The file already exists.")
             _require_unchanged(old, seen.get(key))
@@ -81,7 +81,7 @@ class TurnFiles(AgentFileStore):
         }
         return self._catalog
 
-    def _under(self, directory: str) -> list[tuple[list[str], Entry]]:
+    def _under(self, directory: str) -> list[tuple[list[str], FileEntry]]:
         """Each file below a directory as last listed, with the names that lead from there to it."""
         parents = [name for name in clean_path(directory, directory=True).lower().split("/") if name]
         depth, entries = len(parents), sorted(self._catalog.values(), key=lambda entry: entry.path.lower())
@@ -136,7 +136,7 @@ class TurnMemory(TurnFiles):
             return False
         return await self._folder.describe(self._key(self._written), description)
 
-    def _described_by(self, path: str) -> list[Entry]:
+    def _described_by(self, path: str) -> list[FileEntry]:
         return [entry for entry in self._catalog.values() if _description_of(entry.path).lower() == path.lower()]
 
 
@@ -151,7 +151,7 @@ def _description_of(path: str) -> str:
     return f"{folder}{slash}{name.rpartition('.')[0] or name}{_DESCRIPTION}"
 
 
-def _require_unchanged(now: Entry | None, seen: str | None) -> None:
+def _require_unchanged(now: FileEntry | None, seen: str | None) -> None:
     if (now.revision if now else None) != seen:
         message = "It was changed elsewhere since you last read it. Read it again, and then try again."
         raise OSError(errno.EAGAIN, message)

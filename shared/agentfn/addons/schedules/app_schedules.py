@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from agentfn import Caller, Host, Invalid, SetupError, SharedRow, SharedRows, Turn, digest, limits
-from agentfn.addons.schedules.runs import Progress, Runner
+from agentfn.addons.schedules.runs import Runner, RunProgress
 from agentfn.addons.schedules.times import next_time, read_cron, read_timezone
 
 
@@ -61,7 +61,7 @@ def declare(
 class _State(Struct, frozen=True):
     timing: tuple[str, str]
     """The cron line and the time zone that `progress.next_at` was worked out from."""
-    progress: Progress
+    progress: RunProgress
 
 
 class AppRunner(Runner):
@@ -72,7 +72,7 @@ class AppRunner(Runner):
         self._state = msgspec.convert(row.value, _State) if row else None
 
     async def run(self) -> None:
-        progress = self._state.progress if self._state else Progress(None)
+        progress = self._state.progress if self._state else RunProgress(None)
         if self._state is None or self._state.timing != self._timing:
             # A new or changed line has missed nothing from before it was deployed.
             since = max(self._schedule.declared_at, progress.last_run_at or 0)
@@ -82,7 +82,7 @@ class AppRunner(Runner):
     def next_time(self, after: float) -> float | None:
         return next_time(*self._timing, after)
 
-    async def save(self, progress: Progress) -> None:
+    async def save(self, progress: RunProgress) -> None:
         key = self._schedule.key
         self._version = await self._rows.write({key: _State(self._timing, progress)}, expect={key: self._version})
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentfn import AgentfnError, Caller, Forbidden, Host, OwnerRecords, Reply, SharedRow, Turn, Unavailable
-from agentfn.addons.schedules.runs import Progress, Runner
+from agentfn.addons.schedules.runs import Runner, RunProgress
 from agentfn.addons.schedules.stored import GRACE_SECONDS, Pointer, StoredSchedule, due_index, put_in_index
 from agentfn.addons.schedules.times import next_time
 
@@ -24,7 +24,7 @@ async def run_due_row(host: Host, row: SharedRow, targets: Collection[str]) -> N
         return
     runner = _CallerRunner(host, schedule, records, pointer.key, record.version, targets)
     if host.clock.now() > schedule.expires_at + GRACE_SECONDS:
-        await runner.save(progress := Progress(None))
+        await runner.save(progress := RunProgress(None))
     else:
         progress = await runner.run_if_due(schedule.progress)
     if progress.starting is None:
@@ -50,7 +50,7 @@ class _CallerRunner(Runner):
         time = next_time(schedule.cron, schedule.timezone, after) if schedule.cron else None
         return time if time is not None and time <= schedule.expires_at else None
 
-    async def save(self, progress: Progress) -> None:
+    async def save(self, progress: RunProgress) -> None:
         is_over = progress.next_at is None and progress.starting is None
         value = None if is_over else replace(self._schedule, progress=progress)
         self._version = await self._records.write({self._key: value}, expect={self._key: self._version})

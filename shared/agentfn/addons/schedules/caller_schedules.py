@@ -22,7 +22,7 @@ from agentfn import (
     digest,
     limits,
 )
-from agentfn.addons.schedules.runs import SCHEDULE_CLAIM, Progress
+from agentfn.addons.schedules.runs import SCHEDULE_CLAIM, RunProgress
 from agentfn.addons.schedules.stored import Pointer, StoredSchedule, due_index, index_key, put_in_index
 from agentfn.addons.schedules.times import read_cron, read_time, read_timezone, times_after
 
@@ -106,7 +106,7 @@ class CallerSchedules:
             lists=host.lists_with(caller),
             created_at=now,
             expires_at=expires,
-            progress=Progress(first),
+            progress=RunProgress(first),
         )
         return _shown(await self._store(new))
 

@@ -27,7 +27,7 @@ _RETRY_SECONDS = 3600
 """For how long a run is tried again while a limit, a busy thread or a fault in the app refuses it."""
 
 
-class Progress(Struct, frozen=True, omit_defaults=True):
+class RunProgress(Struct, frozen=True, omit_defaults=True):
     next_at: float | None
     """`None` once no run is left."""
     starting: float | None = None
@@ -50,7 +50,7 @@ class Runner(ABC):
     def next_time(self, after: float) -> float | None: ...
 
     @abstractmethod
-    async def save(self, progress: Progress) -> None:
+    async def save(self, progress: RunProgress) -> None:
         """Raises `Conflict` if someone else has written since this runner last read or wrote."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Runner(ABC):
         """Whether this refusal means that no later run could start either."""
         return False
 
-    async def run_if_due(self, progress: Progress) -> Progress:
+    async def run_if_due(self, progress: RunProgress) -> RunProgress:
         now = self._host.clock.now()
         if progress.starting is None:
             if (due := progress.next_at) is None or due > now:
@@ -80,7 +80,7 @@ class Runner(ABC):
         await self.save(progress := await self._try_to_start(progress, now))
         return progress
 
-    async def _try_to_start(self, progress: Progress, now: float) -> Progress:
+    async def _try_to_start(self, progress: RunProgress, now: float) -> RunProgress:
         assert progress.starting is not None
         try:
             turn = await self.start(progress.starting)

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from agentfn import Host, SharedRows
-from agentfn.addons.schedules.runs import Progress
+from agentfn.addons.schedules.runs import RunProgress
 
 GRACE_SECONDS = 24 * 3600
 """For how long after a schedule has expired a run that was due before then may still start."""
@@ -33,7 +33,7 @@ class StoredSchedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The lists of callers, such as the API keys, that had this caller. It must still be on them at each run."""
     created_at: float
     expires_at: float
-    progress: Progress
+    progress: RunProgress
 
 
 class Pointer(Struct, frozen=True):

@@ -19,7 +19,7 @@ _PDF = "application/pdf"
 _EFFORTS = {"none": "low", "minimal": "low"}
 
 
-class _Reader(Reader):
+class _AnthropicReader(Reader):
     """A block's sources come before its text. Each is held until the block ends, so that it can cover that text."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class _Reader(Reader):
 class Anthropic(Provider):
     name = "anthropic"
     client_class = "RawAnthropicClient"
-    reader = _Reader
+    reader = _AnthropicReader
     sdk = "anthropic_client"
     lacks = (
         *("seed", "frequency_penalty", "presence_penalty", "logit_bias"),

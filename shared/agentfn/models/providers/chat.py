@@ -35,7 +35,7 @@ _AUDIO = ("audio/wav", "audio/x-wav", "audio/wave", "audio/mp3", "audio/mpeg")
 _ALWAYS_REASONING, _SIGNATURES, _OLD_MAX = "reasoning in every message", "signed calls", "max_tokens by its old name"
 
 
-class _Reader(Reader):
+class _ChatReader(Reader):
     """Reads the fields that OpenAI does not have, and tells apart calls that a server numbers alike or not at all."""
 
     def __init__(self) -> None:
@@ -143,7 +143,7 @@ def _sources(annotations: Any) -> list[Annotation]:
 class ChatCompletions(Provider):
     name = "chat"
     client_class = "RawOpenAIChatCompletionClient"
-    reader = _Reader
+    reader = _ChatReader
     sdk = "client"
     lacks = ("max_tool_calls", "truncation")
     endings = {  # noqa: RUF012

@@ -16,7 +16,7 @@ _LEVELS = {"none": "minimal", "xhigh": "high", "max": "high"}
 _BROKEN_CALLS = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
 
 
-class _Reader(Reader):
+class _GeminiReader(Reader):
     """The framework drops pictures, sources and the signatures of text, and takes a broken call for a good one."""
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ def _keep_signature(content: Content, part: Any) -> None:
 class Gemini(Provider):
     name = "gemini"
     client_class = "RawGeminiChatClient"
-    reader = _Reader
+    reader = _GeminiReader
     lacks = ("logit_bias", "verbosity", "allow_multiple_tool_calls", "store", "max_tool_calls", "truncation")
     endings = {  # noqa: RUF012
         **{each: each for each in ("stop", "length", "content_filter")},

@@ -17,7 +17,7 @@ from agentfn.transcript import with_contents
 _ENCRYPTED = "reasoning.encrypted_content"
 
 
-class _Reader(Reader):
+class _ResponsesReader(Reader):
     """The framework drops a message's phase, and takes a response that failed for one that ended."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ def _mark(contents: list[Content], phase: str | None) -> None:
 class Responses(Provider):
     name = "responses"
     client_class = "RawOpenAIChatClient"
-    reader = _Reader
+    reader = _ResponsesReader
     sdk = "client"
     lacks = ("seed", "stop", "frequency_penalty", "presence_penalty", "logit_bias")
     endings = {each: each for each in ("stop", "tool_calls", "length", "content_filter")}  # noqa: RUF012
