@@ -7,7 +7,7 @@ from agentfn.errors import Unavailable
 from agentfn.ids import TurnRef
 from agentfn.models import model_client
 from agentfn.models.call import ModelCalls
-from agentfn.models.reports import BadReply, causes
+from agentfn.models.reports import BadReply
 from agentfn.settings import Settings
 from agentfn.tables import Delete, Put
 from agentfn.threads.addresses import address_of
@@ -44,6 +44,6 @@ async def probe_model(settings: Settings) -> None:
     try:
         await client.get_response([Message("user", ["Say OK."])], options={"max_tokens": 16})
     except Exception as error:
-        if bad := next((each for each in causes(error) if isinstance(each, BadReply)), None):
+        if bad := next((each for each in chain_of(error) if isinstance(each, BadReply)), None):
             raise bad.error from None
         raise
