@@ -52,7 +52,7 @@ class _Arguments(Struct, omit_defaults=True):
     resolves: str | None = None
     unattended_since: float | None = None
     tickets: dict[str, str] = {}
-    """For each gate that admitted the turn."""
+    """The ticket from each gate that admitted the turn, by the gate's name."""
 
 
 def job_of(request: TurnRequest, gates: Collection[str] = ()) -> Job:
@@ -109,7 +109,7 @@ def request_of(job: Job, target: str, entry: Open) -> TurnRequest:
 async def accept(
     engine: Engine, target: Target, request: TurnRequest, *, validate: bool = False, together: Together | None = None
 ) -> Turn:
-    """Returns once the turn will end whatever becomes of this instance. A caller who leaves does not interrupt that.
+    """Store the request and enqueue it. From then on the turn runs even if this instance dies or the caller leaves.
 
     `together` is a change that the write which accepts the turn must make too. Such a turn is checked beforehand only
     if `validate` says so, and then without waiting in line.
@@ -130,7 +130,7 @@ async def _claim_and_accept(
 
 
 async def _accept(attempt: Attempt, validate: bool, together: Together | None) -> Turn:
-    """The turn is held like any other until one write makes it the workers'. All that can fail comes before that."""
+    """Check the claimed turn, and then hand it to the workers in one write. Every refusal comes before that write."""
     assert attempt.lease is not None
     attempt.lease.keep_alive(lambda: None)
     try:
@@ -174,7 +174,7 @@ async def _hand_over(attempt: Attempt, lease: Lease, together: Together | None) 
     engine, request, thread, position = attempt.engine, attempt.request, lease.thread, lease.entry.position
     job, address = job_of(request, engine.hooks.gates), address_of(thread, lease.entry)
     rows = [outbox.Slot.of(thread, lease.ref, row.name).put(row) for row in new_rows(attempt)]
-    # Before any chunk of the request, so that a worker removes those if the turn is never accepted.
+    # The marker goes first, so that a worker removes the request's chunks if the turn is never accepted.
     await outbox.add(thread, [outbox.marker(thread, lease.ref, engine.clock.now()), *rows])
     writes = await thread.stage(job_key(position), job, lease.check)
     await engine.enqueue(address, GROUP_SECONDS if request.group else 0)

@@ -23,7 +23,7 @@ class EventLog:
         self._stored = lease.entry.events
         self._waiting: list[Part | Restarted] = []
         self._cut: bytes | None = None
-        """A batch that may already have been read. It is only ever written again as it is."""
+        """The batch being written. A write with no answer may have reached readers, so a retry must not add to it."""
         self._step_chunks: list[str] | None = None if lease.entry.events else []
         self._arrived = asyncio.Event()
         self._lock = asyncio.Lock()
@@ -40,12 +40,12 @@ class EventLog:
         while True:
             await self._arrived.wait()
             self._arrived.clear()
-            with contextlib.suppress(Unavailable):  # The events wait for the next write, and the lease sees a loss.
+            with contextlib.suppress(Unavailable):  # The next flush retries. A lost lease is noticed elsewhere.
                 await self._flush(())
             await asyncio.sleep(FLUSH_SECONDS)
 
     async def save(self, progress: Progress) -> None:
-        """Store a finished step together with all that it said, and remove the chunks of the step before."""
+        """Store a workflow's finished step together with its events, and remove the chunks of the step before."""
         thread, check, key = self._lease.thread, self._lease.check, progress_key(self._lease.entry.position)
         if self._step_chunks is None:  # An earlier attempt may have stored a step.
             rows = await thread.store.read(thread.partition, key, key, 1)

@@ -11,7 +11,7 @@ from agentfn.threads.records import Head, Job, Open, job_key
 from agentfn.threads.thread import Change
 
 _LARGEST = 20
-"""Ending one takes three rows, and a batch holds a hundred."""
+"""The most turns that are merged at once. Ending each takes three writes, and a batch holds a hundred."""
 
 
 async def merge_group(engine: Engine, lease: Lease, job: Job) -> Job:

@@ -40,7 +40,7 @@ class InlineFollowUps:
             await outbox.add(self._thread, [slot.put(row) for slot, row in self._rows.items()])
             return
 
-        # With no thread to end the turn if this instance dies, the rows say that it was lost, until it has ended.
+        # No thread will record this turn's end if the instance dies, so the rows say `lost` until it really ends.
         async def renew() -> None:
             until = engine.clock.now() + engine.settings.lease_seconds
             lost = empty_row("", attempt.entry, engine.clock.now(), Lost(), usage=attempt.meter.total())
@@ -76,7 +76,7 @@ class InlineFollowUps:
                 await self._write(empty_row("", attempt.entry, turn.ended_at or 0, turn.error, **ended))
         except Exception as error:
             results.append(error)
-        # A worker reads how a turn in doubt really ended.
+        # If the ending may not have been stored, leave all to a worker, which reads what was.
         inline = {slot: row for slot, row in self._rows.items() if row.holder and not attempt.in_doubt}
         work = [
             Held(engine, self._thread, slot, row).run(handler_for(engine, row.name), attempt.request.caller, turn)
@@ -94,7 +94,10 @@ class InlineFollowUps:
             await self._thread.store.write(outbox.partition_of(self._thread), writes)
 
     def _stop_renewing(self) -> bool:
-        """Returns whether the turn began with no thread."""
+        """Stop renewing the rows.
+
+        Returns whether they were being renewed, as they are only for a turn with no thread.
+        """
         heartbeat, self._heartbeat = self._heartbeat, None
         if heartbeat:
             heartbeat.stop()

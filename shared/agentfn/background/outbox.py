@@ -40,7 +40,7 @@ _LONGEST_WAIT_SECONDS = 3600
 _EARLY_SECONDS = 5
 """By how much a message may come before its time, because clocks differ."""
 _ORDER_SECONDS = 120
-"""For how long an ordered follow-up that no worker touches keeps those of later turns waiting."""
+"""An ordered follow-up that no worker has tried for this long no longer holds up those of later turns."""
 
 _callers = msgspec.json.Decoder(tuple[str, str | None, dict[str, Any]]).decode
 
@@ -96,12 +96,12 @@ def _encoded(caller: Caller) -> bytes:
 async def run_due(
     engine: Engine, thread: Thread, ref: TurnRef, rows: Sequence[Row], instead: Mapping[str, Handler]
 ) -> float | None:
-    """Run the follow-ups of a turn that is not open, side by side. Returns when this message should come again."""
+    """Run an ended turn's follow-ups side by side. Returns the seconds until it should be called again, or `None`."""
     head = thread.head
     stored = await thread.turn(ref.position) if head and not head.deleted and ref.position <= head.last else None
     if stored is None or stored.nonce != ref.nonce:
         await thread.refresh()
-        await sweep(thread)  # If a delete is under way, this copies the turn's ending into the rows.
+        await sweep(thread)  # If a delete is under way, this copies how the turn ended into its follow-ups.
         stored, rows = None, await outbox.rows_of(thread, ref)
 
     async def run(row: Row) -> float | None:
@@ -128,7 +128,7 @@ def handler_for(engine: Engine, name: str) -> Handler:
 
 
 def _turn_for(thread: Thread, ref: TurnRef, row: FollowUpRow, stored: TurnRow | None) -> Turn | None:
-    """`None` if the turn was refused after its follow-ups had been written, and so never began."""
+    """The turn to give a follow-up, or `None` if it was refused after its follow-ups were written, and never began."""
     ending, head = stored or row.ending, thread.head
     if ending is None:
         if head and not head.deleted and head.generation == row.generation:
@@ -154,7 +154,7 @@ async def _take_and_run(engine: Engine, thread: Thread, slot: Slot, handler: Han
     if row.holder == holder:
         await Held(engine, thread, slot, row).run(handler, Caller(*_callers(row.caller)), turn)
         return None
-    # A later try has a message of its own. If spare ones were sent on too, they would pile up while it fails.
+    # A retry already has its own queue message, so drop this one. Otherwise they pile up while the handler fails.
     left = free_at(row) - clock.now()
     return max(left, 1) if row.holder or left < _EARLY_SECONDS else None
 
@@ -220,7 +220,7 @@ class Held:
                     await self._renew()
                 except _TakenOver:
                     raise
-                except Unavailable:  # To stop now would make a repeat certain.
+                except Unavailable:  # Let the handler finish: stopping it would mean running it twice.
                     continue
         finally:
             task.cancel()
@@ -243,7 +243,7 @@ class Held:
 
 
 async def _wait_in_line(engine: Engine, thread: Thread, row: Row) -> float:
-    """0 if the same follow-up of earlier turns is done within a moment, or else when to look again."""
+    """Wait briefly for the same follow-up of earlier turns. Returns 0 if those are done, or the seconds to wait."""
     for _, pause in zip(range(5), poll_delays(0.5, first=0.08), strict=False):
         if (ahead := await _ahead(engine, thread, row)) is None:
             return 0

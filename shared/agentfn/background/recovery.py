@@ -30,14 +30,14 @@ _FIRST_RESEND_LEASES = 5
 
 
 class _Times(Struct):
-    """When the first and the last of the probes that have no answer were sent, or the last that has one."""
+    """Times of sending, in milliseconds: of the oldest and newest unanswered probes, or of the last answered one."""
 
     first: int = 0
     last: int = 0
 
 
 async def look_for_stalled(engine: Engine) -> None:
-    """The timer's part. While a probe is on its way it only repeats that, ever more seldom, in case it is lost."""
+    """Run by the timer: send a probe if anything is overdue. An unanswered one is sent again at growing intervals."""
     now, lease = engine.clock.now(), engine.settings.lease_seconds
     times = {
         row.key: msgspec.json.decode(PLAIN.decode(UPKEEP, row.key, row.value, Blob).data, type=_Times)
@@ -52,13 +52,16 @@ async def look_for_stalled(engine: Engine) -> None:
         async with contextlib.aclosing(_overdue(engine, now)) as pages:
             if (addresses := await anext(pages, None)) is None:
                 return
-        await _check(engine, addresses)  # The usual few need not wait for the probe.
+        await _check(engine, addresses)  # Check the first page now, since that is usually all there is.
     await engine.queue.send(f"probe.{stamp}")
     await _save(engine, _SENT, _Times(min(sent.first, stamp) if on_its_way else stamp, stamp))
 
 
 async def answer_probe(engine: Engine, stamp: int) -> None:
-    """A worker's part. If it is cut short, the next probe goes on with what is left."""
+    """Run by the worker that gets a probe: enqueue all that is still overdue.
+
+    The next probe finishes what it leaves.
+    """
     await _save(engine, _ANSWERED, _Times(stamp, stamp))
     async for addresses in _overdue(engine, stamp / 1000):
         await _check(engine, addresses)

@@ -18,7 +18,7 @@ _RETRY_SECONDS = 3600
 
 
 def reply_handler(courier: Callable[[], Courier]) -> Handler:
-    """For a worker that did not run the turn, and so has only its result."""
+    """The handler that delivers a finished turn, for a worker that did not run it."""
     return _handler(lambda follow_up: Dispatch("", courier(), follow_up.data))
 
 
@@ -51,7 +51,7 @@ class Dispatch:
         self._follow_up: FollowUp | None = None
 
     def handlers(self) -> dict[str, Handler]:
-        """What makes the outbox finish this call, and not start another."""
+        """A handler for `run_due` that finishes this call of `deliver`, where the usual one would start a new call."""
         return {self.name: _handler(lambda _: self)}
 
     def start(self, turn: Turn) -> None:

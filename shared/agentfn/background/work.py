@@ -52,7 +52,7 @@ _WATCH_SECONDS = 1
 _ACCEPT_SECONDS = 5
 """How long a worker waits for a turn whose message came before the write that accepts it."""
 _MARGIN_SECONDS = 5
-"""What a worker keeps of its platform's time, to hand back a turn that it cannot finish."""
+"""How long before the platform's time limit a worker stops, so that it can hand back an unfinished turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +101,7 @@ async def work_until(engine: Engine, message: str, stop: Stop) -> None:
         if isinstance(state, _Done):
             state = await _clean_up(engine, thread, ref, dispatch)
     if isinstance(state, _HeldFor):
-        # A new message, because the clouds count each return of the old one as a failure.
+        # Send a new message. A cloud queue counts each redelivery of the old one as a failure.
         await engine.enqueue(address, max(state.seconds, 1))
 
 

@@ -37,13 +37,16 @@ class Attempt:
     admitted: bool = True
     """False while the `before_turn` hooks have yet to be asked, because the request may turn out to be a repeat."""
     begun: bool = False
-    """The turn was found valid. An error before this refuses the request, and one after it fails the turn."""
+    """True once the turn has passed its checks.
+
+    An earlier error refuses the request, and a later one fails the turn.
+    """
     in_doubt: bool = False
-    """The store did not say how the turn ended, so what its caller is told may not be what is stored."""
+    """The write that ends the turn got no answer, so the result given to the caller may differ from the stored one."""
     progress: Progress | None = None
     """Where an earlier attempt at a background workflow got to."""
     approvals: dict[str, bool] = field(default_factory=dict)
-    """What the request decides, for its follow-ups."""
+    """The request's answers to approvals, by pause id. Follow-ups are given them."""
     ledger: Ledger | None = None
     context: TurnContext | None = None
     meter: UsageMeter = field(init=False)
@@ -63,7 +66,7 @@ class Attempt:
             request.keep == "all",
             host=self.engine.host,
         )
-        # A worker's turn has been admitted. Any other attempt is given the permits of its request.
+        # Only a worker's attempt starts as `begun`, and makes its own permits. `claim_and` sets those of the others.
         gates = self.engine.hooks.gates if self.begun else {}
         self.permits = Permits(gates, request.caller, request.follow_ups, admitted=True)
         if self.lease:
@@ -109,13 +112,13 @@ class Listener:
 
 
 class FollowUps(Protocol):
-    """What must follow one foreground attempt. The outbox provides it."""
+    """The follow-ups of one foreground attempt, such as `after_turn`. `background/inline.py` implements this."""
 
     async def mark(self, attempt: Attempt) -> None:
-        """Write them down, so that they run even if this instance dies."""
+        """Store the follow-ups in the outbox, so that they run even if this instance dies."""
 
     async def drop(self, attempt: Attempt) -> None:
-        """The attempt stopped with no result. If its turn never began, nothing is to follow it."""
+        """Called if the attempt raised. If its turn never began, remove the follow-ups from the outbox."""
 
     async def run(self, attempt: Attempt, turn: Turn) -> None:
-        """Run or enqueue them. It never raises."""
+        """Run the inline follow-ups, and enqueue the others. This never raises."""

@@ -1,4 +1,4 @@
-"""Giving a request its place: a new turn on the thread that it means, or the earlier turn that it repeats."""
+"""Turning a request into a new turn on its thread, or finding the earlier turn that it is a retry of."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -102,7 +102,10 @@ async def _claim_and(
 
 
 async def _may_be_a_repeat(engine: Engine, target: Target, request: TurnRequest) -> bool:
-    """Whether an earlier turn may be this request's answer. Only a claim can tell, and its thread then exists."""
+    """Whether this request may be a retry that only returns an earlier turn.
+
+    Hooks are not asked about those, so they wait until after the claim, which shows whether it is one.
+    """
     if (request.may_answer and (request.thread or request.parent)) or (target.kind == "workflow" and request.parent):
         return True
     if request.key is None:
@@ -127,10 +130,10 @@ async def _claim(engine: Engine, target: Target, request: TurnRequest, stop: Sto
             lease = await claim(thread, _claim_request(target, request, late))
     except NotFound:
         if request.transcript and not request.answers and all(each.role != "tool" for each in request.input):
-            # A chat that went on past a pause, which has since expired. Its transcript is all that it needs.
+            # The transcript names a pause that has expired, but does not answer it. Run it with no thread.
             request = replace(request, input=request.transcript, parent=None, transcript=None)
             return await _claim(engine, target, request, stop, late)
-        # A name is made on first use. A turn that is not stored makes nothing, and starts with no history.
+        # An unstored turn does not create the thread that it names, so it runs with no history.
         if request.keep == "all" or request.parent or (request.thread or "").startswith(THREAD_PREFIX):
             raise
     if lease is None and request.key:  # A thread with no content holds the key, so that a repeat does not run again.
@@ -215,7 +218,7 @@ async def _join(engine: Engine, request: TurnRequest, repeat: Repeat) -> Turn | 
             return await read_turn(thread, found)
         await thread.local.wait(next(delays))
     if found is None and thread.head and thread.head.deleted_at != repeat.deleted_at:
-        # The delete cancelled the first turn. To run again would bring the thread back.
+        # The thread was deleted, which cancelled the first turn. Running this one would create it again.
         return Turn(
             id=first.id,
             thread_id=first.thread_id,

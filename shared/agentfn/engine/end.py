@@ -35,7 +35,7 @@ _LONGEST_CAUSE = 20_000
 
 
 async def commit(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Listener) -> TurnRow:
-    """Store a turn that completed or paused, as far as it is to be stored. Returns its whole row."""
+    """Store a turn that completed or paused. With `store=False` no content is stored, but the returned row has it."""
     writes, events = await listener.last_writes()
     row, past = _row(attempt, prepared, outcome, listener, events), prepared.turn.past
     if not _is_kept(attempt, outcome):
@@ -86,7 +86,10 @@ async def after_error(attempt: Attempt, cause: BaseException) -> Turn | None:
 
 
 async def finish(attempt: Attempt, row: TurnRow, value: Any = None, *, by_other: bool = False) -> Turn:
-    """What follows every ending. `by_other` says that someone else wrote the row, and has reported it."""
+    """Wake the next turn in line, report this one to telemetry, and return it as its caller sees it.
+
+    `by_other` means that another instance ended the turn, and has already reported it.
+    """
     turn = views.ended_turn(attempt.ref.thread, attempt.target.name, row)
     turn = replace(turn, value=value, extra=msgspec.json.decode(attempt.request.extra))
     if turn.error:
@@ -102,7 +105,7 @@ async def finish(attempt: Attempt, row: TurnRow, value: Any = None, *, by_other:
 
 
 def error_for_stop(stopped: Stopped) -> AgentfnError | None:
-    """`None` if the turn counts as cancelled."""
+    """The error that a stopped turn fails with, or `None` if it counts as cancelled."""
     match stopped.reason:
         case "deadline":
             return TimedOut("The turn passed its deadline. Run long turns with `background`.", param="background")
@@ -148,7 +151,7 @@ def _record(attempt: Attempt, cause: BaseException | None) -> Unfinished | None:
 
 
 def _is_kept(attempt: Attempt, outcome: Outcome) -> bool:
-    """An approval or a workflow's request can be answered only if the turn that asked is stored."""
+    """Whether to store the turn's content. One that pauses for an approval or an answer must be stored to go on."""
     keep, must_be = attempt.request.keep, any(paused_turn(asked.pause.id) for asked in outcome.asked)
     if must_be and keep == "nothing":
         raise Invalid(
@@ -187,12 +190,15 @@ async def _fail(attempt: Attempt, error: AgentfnError | None, record: Unfinished
 
 
 async def _ended_elsewhere(attempt: Attempt) -> Turn | None:
-    """The turn was cancelled, deleted or given to another worker, or this attempt's commit landed with no answer."""
+    """Find out how the turn ended after this attempt lost its lease. Returns `None` if another worker now has it.
+
+    It may have been cancelled or deleted, or this attempt's own commit may have succeeded without a reply.
+    """
     assert attempt.lease is not None
     lease, usage, now = attempt.lease, attempt.meter.total(), attempt.engine.clock.now()
     lease.stop_renewing()
     telemetry.released(attempt.ref)
-    row = empty_row("", attempt.entry, now, Lost(), usage=usage)  # If the store cannot say what became of it.
+    row = empty_row("", attempt.entry, now, Lost(), usage=usage)  # Used if the store cannot be read.
     try:
         head = await lease.thread.refresh()
         if head is None or head.deleted or head.generation != lease.generation:

@@ -81,7 +81,7 @@ class Engine:
 
     @asynccontextmanager
     async def running(self, stop: Stop) -> AsyncIterator[None]:
-        """Lets `close` find the turn."""
+        """Register a running turn for the length of the block, so that `close` can stop it and wait for it."""
         self._running[stop] = done = asyncio.Event()
         try:
             yield

@@ -18,7 +18,7 @@ from agentfn.turn import Turn
 
 
 async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> Outcome:
-    # A message that will not be stored passes over a pause for this one turn, and leaves it standing for the next.
+    # A new message declines an open pause. If the message is not stored, neither is that, so the pause stays open.
     write: Literal["all", "explicit"] = "explicit" if attempt.request.keep == "nothing" else "all"
     await admit(attempt, prepared, listener.patience)
     attempt.approvals = approvals_in(prepared)
@@ -79,7 +79,10 @@ def approvals_in(prepared: Prepared) -> dict[str, bool]:
 async def record_answers(
     attempt: Attempt, prepared: Prepared, patience: float, write: Literal["all", "explicit", "none"]
 ) -> Mapping[str, Answered]:
-    """This is the last thing that can refuse a turn, since only the write shows whether another answer came first."""
+    """Write the turn's answers to the ledger, and return the earlier answers that take the place of any.
+
+    This is the last step that can refuse a turn, because only the write shows whether another answer came first.
+    """
     parent, plan = prepared.turn.past.parent, prepared.plan
     if attempt.lease is None or not (prepared.turn.past.asked or prepared.turn.referrals):
         return {}

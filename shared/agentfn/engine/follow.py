@@ -87,7 +87,7 @@ async def follow(
 
 
 def _deleted(turn: Turn, row: TurnRow | None) -> Turn:
-    """A delete cancels an open turn. One that had already ended is simply gone."""
+    """What a follower is told of a deleted turn: `cancelled` if it was still open, and else `NotFound`."""
     if turn.ended or (row and row.status != "cancelled"):
         raise no_such_turn()
     return replace(turn, status="cancelled")

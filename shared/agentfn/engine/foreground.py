@@ -67,7 +67,7 @@ class _ToCaller(Listener):
         self._feed.close()
 
     def ended(self, turn: Turn) -> None:
-        """A turn that did not run here, such as the one that a retry repeats, is sent whole."""
+        """Send `Ended`. If the turn did not run here, as when a retry returns an earlier one, send its output first."""
         if self.output.previews:
             self.output.previews.close()
         for event in [Ended(turn)] if self._has_started else views.replay(turn):

@@ -37,7 +37,7 @@ async def until_interrupted(attempt: Attempt, context: TurnContext, plan: Plan) 
 
 
 async def _marked(lease: Lease) -> None:
-    """Returns at once for a mark that this instance wrote, and after the next read for one from another."""
+    """Wait until the turn is marked as interrupted. A mark from another instance is found by polling the head."""
     thread, now = lease.thread, asyncio.get_running_loop().time
     read_at = now() + _READ_SECONDS
     while True:

@@ -20,7 +20,7 @@ GROUP_SECONDS = 2
 
 
 async def look(engine: Engine, thread: Thread, ref: TurnRef) -> Open | TurnRow | None:
-    """The turn as it stands now. Whoever looks at a thread also helps it past turns that lost their instance."""
+    """Read a turn's current entry or row. On the way, `recover` any turns on its thread whose instance has died."""
     head = await thread.refresh()
     if head is None or not thread.is_live(head):
         return None
@@ -61,7 +61,7 @@ async def recover(engine: Engine, thread: Thread) -> None:
 
 
 async def wake_next(engine: Engine, thread: Thread) -> None:
-    """Enqueue the turn that is now first in line, if it waits for a worker. Until now it had no reason to be run."""
+    """Enqueue the turn that is now first in line, if it waits for a worker. It has no queue message while it waits."""
     first = thread.head.first_in_line if thread.head else None
     if first and first.background and first.holder is None:
         delay = min(max(first.created + GROUP_SECONDS - engine.clock.now(), 0), GROUP_SECONDS) if first.group else 0

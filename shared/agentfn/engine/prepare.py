@@ -1,4 +1,4 @@
-"""A turn's first step: read what it goes on from, and check its request against that. Nothing is written or sent."""
+"""A turn's first step: load its history and state, and check the request against them. No model or tool is called."""
 
 import math
 from contextlib import AsyncExitStack
@@ -81,7 +81,10 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
 
 
 async def _go_round_pause(lease: Lease, parent: int) -> int:
-    """The parent, unless a message after it would decline its pause. Then the turn branches from before the pause."""
+    """The parent's position for a scheduled turn, which must not decline a pause that waits for the user.
+
+    If the parent is paused, the turn becomes a branch from the last turn before that pause.
+    """
     row = await lease.thread.turn(parent)
     if row is None or not row.asked or row.dismissed:
         return parent
@@ -105,7 +108,7 @@ async def _referrals(lease: Lease, target: Target, past: Past) -> list[ReferralS
 
 
 async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, transcript_match.Match]:
-    """The position of the last turn that the caller's transcript leaves standing, and what is new in the request."""
+    """The position of the last turn that the caller has not edited away, and what is new in its transcript."""
     chain = await ancestors(thread, tip, room=limits.HISTORY_BYTES)
     match = transcript_match.read(chain, request.input, request.answers)
     if chain and chain[0].parent and not (match.standing and all(each.role == "user" for each in match.new)):
@@ -159,7 +162,7 @@ def _check_answers(request: TurnRequest, past: Past, answers: dict[str, Any]) ->
             code="unknown_pause",
             param="answers",
         )
-    # The ledger has the refusals of a cancelled turn's other pauses. A client's tool has no row there.
+    # The ledger refuses answers to a cancelled turn's pauses, but does not cover client tools. Check those here.
     if past.parent and past.parent.dismissed and any(pauses[each].kind == "tool" for each in answers):
         raise already_answered()
     # A client that keeps a transcript sends back the call that it showed to the person who approved it.

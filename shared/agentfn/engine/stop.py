@@ -55,7 +55,7 @@ class Stop:
 
     @contextmanager
     def shield(self) -> Iterator[None]:
-        """An approved tool gets one chance: a client that leaves does not cut it short, and a shutdown waits a bit."""
+        """Protect an approved tool, which runs only once: ignore a client that leaves, and delay a shutdown."""
         self._shields += 1
         try:
             yield

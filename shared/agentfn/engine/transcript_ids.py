@@ -1,4 +1,4 @@
-"""Knowing a message again when a client resends it: by its id where it has one, and else by a hash of its words."""
+"""Recognising a message that a client sends again: by its id if it has one, and else by a hash of it, its mark."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class Stored:
 
     row: TurnRow
     marks: list[str]
-    """The messages that it took from a transcript."""
+    """The marks of the messages that this turn took from a transcript."""
     marks_by_id: dict[str, str]
     follows: int
     """The position of the last turn that its client held when it sent this one, or 0."""
@@ -50,7 +50,7 @@ class Stored:
 
     @property
     def no_ids(self) -> bool:
-        """It came in a transcript, and words are all that is known of its messages."""
+        """Whether the turn came in a transcript whose messages had no ids, so that only their marks identify them."""
         return self.from_transcript and not self.marks_by_id
 
     @cached_property
@@ -59,7 +59,7 @@ class Stored:
 
     @cached_property
     def said(self) -> list[str]:
-        """The marks of its user messages, however it came."""
+        """The marks of the turn's user messages, whether or not they came in a transcript."""
         if self.from_transcript:
             return [mark for mark in self.marks if mark[0] == "u"]
         return [mark_of(message) for message in self.input if message.role == "user"]

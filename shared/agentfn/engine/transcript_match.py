@@ -24,25 +24,28 @@ from agentfn.threads.records import TurnRow
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """What a request comes to, once all that its thread already has is taken out."""
+    """What is left of a request once the messages and answers that its thread already has are taken out."""
 
     standing: int
-    """How many turns of the chain stand."""
+    """How many turns, from the start of the history, the client has not edited or regenerated."""
     new: list[Message]
     answers: Mapping[str, Any]
     follows: int
     """The position of the last of them that the transcript is known to hold, or 0."""
     repeats: TurnRow | None = None
-    """The turn that took its answers before. That is its result, and nothing is to run."""
+    """If the request only repeats answers, the turn that first got them. It is returned, and nothing runs."""
 
     @property
     def hashes(self) -> tuple[str, ...]:
-        """What the new turn keeps, to know its messages again."""
+        """The hashes to store with the new turn, so that its messages are recognised in later transcripts."""
         return to_keep(self.new, self.follows)
 
 
 def read(chain: Sequence[TurnRow], transcript: Sequence[Message], answers: Mapping[str, Any]) -> Match:
-    """An edited or regenerated turn falls, with all after it. Answers that are sent again make none fall."""
+    """Match a transcript with the history. An edited or regenerated turn is left out, with all that came after it.
+
+    Sending an answer again is not an edit.
+    """
     match = _match(chain, transcript, answers)
     if answers:
         return _without_repeats(chain, match)
@@ -127,7 +130,7 @@ class _Comparison:
     def first_edited(self) -> int:
         """The number of the first turn that the client changed, left out or asks for again, or else of the next."""
         if self._last_user < 0:
-            return len(self._turns)  # No transcript, then: just answers.
+            return len(self._turns)  # The request has only answers, so it edits nothing.
         ends = {self._turns[number].row.position: indexes[-1] for number, indexes in self._indexes.items()}
         unknown = {
             mark_of(message): index
@@ -224,7 +227,7 @@ class _Comparison:
                     break
                 found.append((index, mark_of(message)))
             elif found and locate_item(message.message_id or ""):
-                # The reply of a turn that failed or falls. Unless it only went on from a pause, the message is its own.
+                # A reply from a failed or edited turn. The message before it is that turn's, unless it took none.
                 return found if index in self.owners and not self._turns[self.owners[index]].said else found[:-1]
         return found
 
@@ -234,7 +237,7 @@ class _Comparison:
 
 
 def _in_order(messages: Iterable[tuple[int, str]], said: Iterable[tuple[int, str]]) -> dict[int, int]:
-    """The first turn that has each message, after the turn of the message before. It ends at one that none has."""
+    """Map each message's index to the next turn, in order, that has its mark. Stops at the first with no match."""
     rest, found = iter(said), {}
     for index, mark in messages:
         if (number := next((number for number, each in rest if each == mark), None)) is None:
@@ -254,7 +257,7 @@ def _from_server(message: Message, pending: Collection[str]) -> bool:
 
 
 def _without_last_words(messages: Sequence[Message]) -> list[Message]:
-    """What ends a transcript after the client's last message is left over from a turn that failed."""
+    """Drop the assistant messages at the end of a transcript. They are left over from a turn that failed."""
     kept = list(messages)
     while kept and kept[-1].role == "assistant":
         kept.pop()

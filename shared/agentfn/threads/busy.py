@@ -11,7 +11,10 @@ WhenBusy = Literal["wait", "refuse", "interrupt"]
 
 
 def make_way(head: Head, when_busy: WhenBusy, group: str | None) -> Head:
-    """The head that a new turn in line joins. The turns of one group are one message, and so wait for each other."""
+    """Apply `when_busy` for a new turn: raise `Busy`, or return the head with the turns ahead marked as interrupted.
+
+    Turns of the same group are parts of one message, so they never refuse or interrupt each other.
+    """
 
     def is_in_the_way(entry: Open) -> bool:
         return entry.branch_from is None and (group is None or entry.group != group)

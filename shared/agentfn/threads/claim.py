@@ -35,7 +35,7 @@ class ClaimRequest:
     began: float = math.inf
     """If another turn's tool or hook sent the request, when that turn's request arrived."""
     late: bool = False
-    """The request has waited or run since then, so its thread may have been deleted or erased meanwhile."""
+    """The request has waited or run since it arrived, so check that no delete or erase has come in between."""
     may_create: bool = False
     name: str | None = None
     expires: float | None = None
@@ -59,7 +59,7 @@ class ClaimRequest:
 
 
 class Repeat(Exception):
-    """This request was sent before, and that turn is its answer."""
+    """The request is a retry. The caller gets the result of the turn `first`, and nothing new runs."""
 
     def __init__(self, first: TurnRef, head: Head) -> None:
         self.first = first
@@ -204,7 +204,10 @@ class _Claim:
         return Change(replace(head, last=entry.position, open=(*head.open, entry)), writes)
 
     async def _retries_a_failure(self, head: Head) -> bool:
-        """Whether the key exists and is free to use again. Raises if it belongs to a turn that stands."""
+        """Whether the key was used by a turn that failed, and so may run again.
+
+        Raises `Repeat` if that turn did not fail.
+        """
         first = await self.thread.get(self._key, RetryKey) if self._key else None
         if first is None:
             return False

@@ -24,7 +24,10 @@ class Lost(Unavailable):
 
 
 def end_turn(head: Head, entry: Open, row: TurnRow, writes: Sequence[Write], title: str = "") -> Change:
-    """`writes` store the row, and whatever goes with it. A turn that was in line and is history becomes the tip."""
+    """The change that ends a turn. `writes` must store its row, and whatever goes with that.
+
+    A turn that completed or paused becomes the thread's tip, unless it is a branch.
+    """
     change = without_entry(head, entry)
     head = change.head
     if row.in_history and not row.blank:

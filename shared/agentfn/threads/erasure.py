@@ -1,4 +1,4 @@
-"""The time of an owner's last erase, which keeps out whatever began before it and has yet to store anything.
+"""The time of an owner's last erase. Work that began before that time may store nothing afterwards.
 
 An erase deletes all that the owner's index lists. Work that is not listed yet writes its index row first, and then
 reads this mark. The erase does the same two things in the other order, so one of them always sees the other.

@@ -33,13 +33,13 @@ def room_beside(new: Sequence[Message]) -> int:
 
 
 def read_ahead(taken: int) -> int:
-    """How many rows to read for someone who takes turns one by one. Whoever has taken many is likely to take more."""
+    """How many rows to read at once when iterating over turns. It grows with the number already read."""
     return min(8 + taken, 128)
 
 
 @dataclass(frozen=True, slots=True)
 class Past:
-    """What a turn goes on from."""
+    """The history and the state that a turn starts with."""
 
     turns: Sequence[TurnRow] = ()
     """The ancestors that the model sees, oldest first."""
@@ -118,7 +118,7 @@ async def lineage(thread: Thread, position: int) -> AsyncGenerator[TurnRow, None
 
 
 async def with_left_out(thread: Thread, past: Past) -> Past:
-    """The past, with what is to be known of the turns before its own."""
+    """The past, with the number of older turns that were not loaded, and the first of those."""
     count, first = 0, None
     async for row in lineage(thread, past.turns[0].parent):
         count, first = count + (not row.blank), row

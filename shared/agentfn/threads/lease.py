@@ -125,7 +125,7 @@ class Lease:
             head = replace(self.check(head), active=active) if active else self.check(head)
             return end_turn(head, self.entry, row, [*staged, *writes], title)
 
-        # Taken before the write. By the time that returns, the turn may have been deleted and the cache replaced.
+        # Get the cache before the write, so that a turn that is deleted meanwhile is not put into the new cache.
         cache = self.thread.cache
         async with listed_as_active(self.thread, 0 if row.blank else row.ended) as active:
             await self.thread.change(decide)
@@ -150,7 +150,7 @@ class Lease:
         return rows[-1]
 
     async def withdraw(self) -> None:
-        """Leave as if the turn had never been sent. Its retry key goes too, and so does a thread that it alone made."""
+        """Undo a refused claim: remove its entry, its retry key, and the thread if only this turn made it."""
 
         async def decide(head: Head | None) -> Change:
             head = self.check(head)

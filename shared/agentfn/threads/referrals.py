@@ -24,7 +24,7 @@ _ID = re.compile(r"apr_([0-9a-f]{32})([0-9a-f]{32})([0-9a-f]{5})([0-9a-f]{12})_(
 
 @dataclass(frozen=True, slots=True)
 class ReferralStatus:
-    """A referral as a later turn finds it."""
+    """A referral and its resolution so far, as a later turn on its thread reads them."""
 
     position: int
     row: ReferralRow

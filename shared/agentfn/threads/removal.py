@@ -17,7 +17,7 @@ from agentfn.threads.thread import Change, Thread, no_such_thread
 
 
 async def mark_deleted(thread: Thread, when: Callable[[Head], bool], *, by_caller: bool = False) -> None:
-    """End the thread for every reader and writer, if `when` holds for its head."""
+    """Replace the head with a tombstone if `when(head)` is true. The thread is then gone for readers and writers."""
 
     async def decide(head: Head | None) -> Change | None:
         if head is None or head.deleted or not when(head):

@@ -48,9 +48,9 @@ class _Plan:
     unneeded: Sequence[str] = ()
     """The prefixes of the rows that are to go, with their chunks."""
     last: int | None = None
-    """If set, the plan holds only while this is the last position given out."""
+    """If set, the plan is valid only while `head.last` has this value, that is, until another turn is claimed."""
     forget: bool = True
-    """Content is taken away, so a title that may quote it goes too."""
+    """Whether content is removed. If so, and this is a first turn, the title that may quote it is removed too."""
     withdrawn: Sequence[str] = ()
     """The referrals that go with the turn's content."""
 
@@ -97,7 +97,7 @@ async def _was_continued(thread: Thread, row: TurnRow) -> bool:
 
 
 async def correct_usage(thread: Thread, ref: TurnRef, usage: Usage) -> None:
-    """Record all the tokens of a turn that someone else ended, who knew only those up to its last renewal."""
+    """Store a turn's full usage. The instance that cancelled it knew only the tokens up to its last lease renewal."""
 
     async def plan(row: TurnRow) -> _Plan:
         return _Plan(replace(row, usage=usage), forget=False)
@@ -153,7 +153,7 @@ async def delete(thread: Thread, ref: TurnRef) -> None:
 
 
 async def _forget_results(thread: Thread, ref: TurnRef, check: Check) -> None:
-    """The ledger goes on saying that the turn's approved tools ran, but not what they gave."""
+    """Remove the results of the turn's approved tools from the ledger. Their rows stay, so that none runs again."""
     note = Effect(position=ref.position, holder="", result=_DELETED_RESULT)
     async for rows in thread.store.scan(thread.partition, EFFECTS, page=25):
         for row in rows:
@@ -171,7 +171,7 @@ async def _state_is_unused(thread: Thread, row: TurnRow) -> bool:
 
 
 async def _turns_after(thread: Thread, row: TurnRow) -> list[TurnRow]:
-    """Their outlines."""
+    """The outlines of all the turns after this one, in any branch."""
     last = thread.live(thread.head).last
     later = (await thread.outline(each, _TURNS_A_READ, last) for each in range(row.position + 1, last + 1))
     return [outline_of(other) async for other in later if other]

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class TurnCache:
-    """Whole ended turns of one generation and revision of a thread. Within those, a turn never changes."""
+    """A thread's ended turns. They cannot change while its generation and revision stay the same."""
 
     generation: str
     revision: int

@@ -61,7 +61,7 @@ def thread_changed() -> Unavailable:
 
 
 class Thread:
-    """A handle for one operation. It starts from what the instance remembers, which any write confirms."""
+    """A handle on a thread, for one operation. It starts from the cached head, and a write fails if that is stale."""
 
     def __init__(self, store: ThreadStore, partition: str) -> None:
         self.store = store
@@ -71,7 +71,10 @@ class Thread:
         self._seen: Seen | None = None
         self._absent = False
         self._unopened: tuple[TurnCache | None, dict[int, Row]] = (None, {})
-        """The rows of turns that were read ahead or only outlined, and the cache that they are as new as."""
+        """Turn rows that were read but not yet decoded in full.
+
+        They are valid only while that cache is the current one.
+        """
 
     def assume_new(self) -> None:
         """Skip the first read, for a thread whose id was just made."""
@@ -213,7 +216,7 @@ class Thread:
         return self.store.codec.encode(self.partition, key, record)
 
     async def stage(self, key: str, record: Record, check: Check) -> list[Write]:
-        """The writes that put a record of any size. Chunks that would crowd their batch are written here, first."""
+        """The writes that store a record of any size. If it has too many chunks for one batch, some are written now."""
         outline = b""
         if isinstance(record, TurnRow) and weight(record) > LARGE:
             outline = self.encode(key, outline_of(record))
@@ -230,7 +233,7 @@ class Thread:
         return [Put(key, value), *puts]
 
     async def write(self, writes: Sequence[Write], check: Check) -> None:
-        """Write rows under a head that stays as it is."""
+        """Write rows, provided that `check` passes for the current head."""
 
         async def decide(head: Head | None) -> Change:
             return Change(check(head), writes)
@@ -243,7 +246,7 @@ class Thread:
 
     async def remove(self, prefix: str, check: Check, keep: str | None = None) -> None:
         """Delete every row whose key starts with `prefix`, but for the head and those that start with `keep`."""
-        # A row names its chunks, so they go unread. Any that are still there afterwards belong to no row.
+        # Delete chunks by the keys that their rows list, to avoid reading them. The last range finds any orphans.
         for start, end in [(prefix, prefix + "zz")] if prefix else [(HEAD + "-", "x"), ("x", "zz")]:
             while rows := await self.store.read(self.partition, start, end, _ROWS_A_SWEEP):
                 chunks: list[str] = []
