@@ -1,6 +1,7 @@
 """What a route reads and holds grows with what it shows, and not with the thread or with the number of readers."""
 
 import asyncio
+import itertools
 import json
 
 import httpx
@@ -125,6 +126,35 @@ async def test_a_data_part_finds_its_pause_without_reading_the_thread_and_so_doe
         assert (task["id"], task["status"]["state"]) == (paused["id"], "TASK_STATE_COMPLETED")
         assert host.table.rows_read < 35
         assert host.table.bytes_read < 30_000
+
+
+async def test_a_snapshot_says_how_many_turns_it_lacks_and_the_client_can_go_on_from_it(start, monkeypatch):
+    async def run(*messages):
+        reply = await http.post("/agui/a", json={"threadId": "t", "runId": f"r{next(runs)}", "messages": messages})
+        events = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: ")]
+        assert events[-1]["type"] == "RUN_FINISHED"
+        return {event.get("name", event["type"]): event.get("value", event.get("messages")) for event in events}
+
+    (host, http), runs = await start(), itertools.count()
+    turns = [await host.run("a", f"{noise(LARGE, n)}\n/say {n}", caller=ALICE, thread="t") for n in range(5)]
+    await host.space(ALICE).delete_turn(turns[0].id)
+    assert "turns_not_shown" not in await run()
+    monkeypatch.setattr(limits, "HISTORY_BYTES", 2.5 * LARGE)
+    shown = await run()
+    assert (shown["turns_not_shown"], [each["content"] for each in shown["MESSAGES_SNAPSHOT"][1::2]]) == (2, ["3", "4"])
+    await run(*shown["MESSAGES_SNAPSHOT"], {"id": "new", "role": "user", "content": "/say 5"})
+    assert [turn.text for turn in await host.space(ALICE).history("t", "a")] == ["1", "2", "3", "4", "5"]
+
+
+async def test_compaction_refuses_a_history_that_it_cannot_hold_whole(start, monkeypatch):
+    monkeypatch.setattr(limits, "HISTORY_BYTES", LARGE // 2)
+    host, http = await start()
+    first = await host.run("a", f"{noise(LARGE)}\n/say 1", caller=ALICE)
+    body = {"model": "a", "previous_response_id": (await host.run("a", "/say 2", caller=ALICE, parent=first.id)).id}
+    refused = await http.post("/v1/responses/compact", json=body)
+    assert (refused.status_code, refused.json()["error"]["param"]) == (413, "previous_response_id")
+    await host.space(ALICE).delete_turn(first.id)
+    assert (await http.post("/v1/responses/compact", json=body)).status_code == 200
 
 
 async def test_a_buffered_export_sends_a_large_turn_in_pieces_that_each_fit(start):

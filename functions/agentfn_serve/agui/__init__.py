@@ -12,6 +12,7 @@ from agentfn import AgentfnError, Ended, Event, Space, Started, TurnArguments
 from agentfn_serve.agui.events import Encoder, run_error
 from agentfn_serve.agui.inputs import RunInput, read_input
 from agentfn_serve.agui.interrupts import history, read_resume, settled_elsewhere, unseen, without_answers
+from agentfn_serve.left_out import count_left_out
 from agentfn_serve.web import EventStream, Service, error_headers, json_response, read_json, start
 from agentfn_serve.web.following import FollowLimit
 
@@ -55,6 +56,7 @@ class _Run:
     async def _start(self, input: RunInput, encoder: Encoder) -> Response:
         space, target, messages = self.space, self.target, input.transcript()
         if not (messages or input.resume) and (turns := await history(space, target, input.thread_id)):
+            encoder.not_shown = await count_left_out(space, turns)
             return encoder.reloaded(turns)
         resume = await read_resume(space, target, input, messages)
         if resume.abandoned:
@@ -77,6 +79,7 @@ class _Run:
                 if batch and isinstance(last := batch[-1], Ended) and (followed or isinstance(batch[0], Started)):
                     turns = await history(self.space, self.target, last.turn.thread_id)
                     encoder.moved_on = turns if any(turn.parent_id == last.turn.id for turn in turns) else ()
+                    encoder.not_shown = await count_left_out(self.space, encoder.moved_on)
                 yield batch
 
 

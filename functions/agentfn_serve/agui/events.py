@@ -77,6 +77,8 @@ class Encoder:
         """The interrupts that this run answers, and that had already been settled in another way."""
         self.moved_on: Sequence[Turn] = ()
         """The thread's history, if this run shows an earlier turn again."""
+        self.not_shown = 0
+        """How many of the thread's oldest turns are too much for its snapshot."""
 
     def whole(self, *events: dict[str, Any]) -> Response:
         """A run that ends before any turn starts."""
@@ -90,7 +92,9 @@ class Encoder:
     def _as_it_stands(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
         """The events that end a run by giving the client the thread's messages, and what the thread waits for."""
         outcome = _outcome(turns[-1]) if turns[-1].pauses else {"type": "success"}
+        partial = {"type": "CUSTOM", "name": "turns_not_shown", "value": self.not_shown}
         return [
+            *([partial] if self.not_shown else []),
             {"type": "MESSAGES_SNAPSHOT", "messages": [*self._input.own_messages(), *messages_of(turns)]},
             {"type": "RUN_FINISHED", **self.ids, "outcome": outcome},
         ]

@@ -12,7 +12,8 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agentfn import Usage, limits
+from agentfn import TooLarge, Usage, limits
+from agentfn_serve.left_out import count_left_out
 from agentfn_serve.openai_wire.fields import parse
 from agentfn_serve.responses.input import read_items, to_input
 from agentfn_serve.responses.listing import items_of
@@ -32,6 +33,9 @@ async def compact(service: Service, request: Request) -> Response:
     body = parse(await read_json(request), _Body)
     last = body.previous_response_id
     earlier = await space.ancestors(last, most_bytes=limits.HISTORY_BYTES) if last else []
+    if await count_left_out(space, earlier):  # The client would keep the item in place of turns that it lacks.
+        limit = f"{limits.HISTORY_BYTES // 2**20} MB"
+        raise TooLarge(f"The conversation is past the limit of {limit} for compaction.", param="previous_response_id")
     items = await read_items(space, body.input, "input")
     to_input(items, answering=False)  # What could not be read later is refused now.
     name, content = secrets.token_hex(16), pack([*items_of(earlier), *items.values()])
