@@ -15,6 +15,8 @@ from tests.support.process import wait_until
 from tests.support.telegram import Telegram
 
 IN_LINE = 16
+SHORT_LEASE = {"AGENTFN_LEASE_SECONDS": "3"}
+"""A commit is tried for this long, and a turn that could not be ended holds its thread for as long."""
 
 
 @contextlib.contextmanager
@@ -66,7 +68,7 @@ def assert_completes(server, accepted):
 def test_callers_are_told_to_retry_while_a_store_is_out_and_served_when_it_is_back(request, start, kind):
     with relayed(request, kind) as (env, table, queue), Telegram() as telegram:
         table.fault = "down"
-        server = start(env | telegram.env)
+        server = start(env | telegram.env | SHORT_LEASE)
         assert_retryable(at_once(server, [wire(name) for name in ("responses", "agui", "telegram")], f"{kind} down"))
         table.fault = None
         assert_completes(server, served(server, in_background()))  # The table and the queue were made meanwhile.
