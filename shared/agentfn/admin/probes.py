@@ -2,6 +2,7 @@
 
 from agent_framework import Message
 
+from agentfn.causes import chain_of
 from agentfn.engine.engine import Engine
 from agentfn.errors import Unavailable
 from agentfn.ids import TurnRef
