@@ -19,12 +19,11 @@ def sample():
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
-        ("agents.md", ['"I like tea", "What do I like?"']),
+        ("agents.md", ['"I like tea", "What do I like?"', "completed []\ncompleted ['Sum that up.']"]),
         ("approvals.md", ["refunded A123 for local:user", "refunded A123 for alice"]),
         ("workflows.md", ["Ordered 2 tea"]),
         ("background.md", ["order A123 is on its way\ncompleted"]),
         ("failures.md", ["three failed with builtins.ValueError"]),
-        ("sizes.md", ["completed []\ncompleted ['Sum that up.']"]),
         ("hooks.md", ["billed "]),
         ("limits.md", ["The limit `turns_per_minute`, which is 2, has been reached."]),
         ("migrating.md", ['"I like tea", "What do I like?"']),

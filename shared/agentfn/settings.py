@@ -1,4 +1,4 @@
-"""The core's `AGENTFN_` settings, read and checked once. docs/settings.md describes them."""
+"""The core's `AGENTFN_` settings, read and checked once. docs/reference.md describes them."""
 
 import base64
 import os

@@ -1,4 +1,4 @@
-"""Every stock client, by every job. docs/clients.md shows the same table."""
+"""Every stock client, by every job. docs/maintainers/conformance.md shows the same table."""
 
 import asyncio
 import contextlib
@@ -137,7 +137,7 @@ async def test_the_client_that_sends_no_reason_still_declines(instance_urls, mod
 
 
 def test_the_manual_shows_each_cell_and_the_reason_for_each_gap():
-    page = (ROOT / "docs" / "clients.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/maintainers/conformance.md").read_text(encoding="utf-8")
     reasons = dict(re.findall(r"(?m)^(\d)\. (.*)$", page))
     rows = {name: cells.split(" | ") for name, cells in re.findall(r"(?m)^\| (.*?) \| (yes .*) \|$", page)}
     shown = {name: [reasons.get(cell.removeprefix("no "), cell) for cell in cells] for name, cells in rows.items()}

@@ -182,7 +182,7 @@ def test_the_process_wins_over_dotenv_and_a_mapping_stands_alone(dotenv, monkeyp
 
 
 def test_the_manual_lists_every_setting_once_with_its_default():
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference.md").read_text()
     rows = re.findall(r"^\| `AGENTFN_(\w+)` \| (?:`([^`]+)` \|)?", manual, re.MULTILINE)
     elsewhere = [name.removeprefix("AGENTFN_").lower() for protocol in PROTOCOLS.values() for name in protocol.settings]
     fields = [field.name for field in dataclasses.fields(Settings) if field.name not in ("platform", "environ")]

@@ -84,7 +84,7 @@ def test_the_example_of_dotenv_is_committed_and_names_real_settings(tmp_path):
     assert run("git", "check-ignore", ".env", ".env.local", ".env.example", cwd=tmp_path).stdout == ".env\n.env.local\n"
     variables = dict(re.findall(r"(?m)^# ([A-Z_]+)=(.*)$", (tmp_path / ".env.example").read_text()))
     assert Settings.load(variables).cors_origins
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("settings.md", "models.md"))
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("reference.md", "models.md"))
     assert [name for name in variables if f"`{name}`" not in manual] == []
 
 

@@ -11,14 +11,19 @@ from tests.deploy.stack import Stack
 from tests.support.tools import ROOT
 
 
-@pytest.mark.parametrize("text", [(ROOT / "docs/azure.md").read_text(), init._NEXT], ids=["manual", "init"])
+def where_it_is_told(page):
+    texts = [(ROOT / "docs" / name).read_text() for name in (page, "tutorial.md")]
+    return pytest.mark.parametrize("text", [*texts, init._NEXT], ids=["manual", "tutorial", "init"])
+
+
+@where_it_is_told("azure.md")
 def test_azd_reads_each_variable_that_the_user_is_told_to_set(text):
     told = set(re.findall(r"azd env set ([A-Z_]+)", text))
     assert "AUTHENTICATION" in told
     assert told <= set(re.findall(r"\$\{(\w+)\}", (ROOT / "infra/main.parameters.json").read_text()))
 
 
-@pytest.mark.parametrize("text", [(ROOT / "docs/aws.md").read_text(), init._NEXT], ids=["manual", "init"])
+@where_it_is_told("aws.md")
 def test_the_sam_command_gives_a_stack_with_a_key_and_a_model(text):
     stack = Stack(**dict(pair.split("=", 1) for pair in re.search("--parameter-overrides (.*)", text)[1].split()))
     assert not stack.refusals()

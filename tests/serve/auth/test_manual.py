@@ -13,7 +13,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["identity.md", "settings.md"])
+@pytest.mark.parametrize("page", ["identity.md", "reference.md"])
 def test_the_sample_settings_authenticate(gate, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     samples = [block for block in blocks(page, "sh") if block.startswith("AGENTFN_")]

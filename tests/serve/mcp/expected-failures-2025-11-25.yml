@@ -1,4 +1,5 @@
-# Only what does not apply to a server whose tools are agents and workflows. docs/mcp.md gives the reasons.
+# Only what does not apply to a server whose tools are agents and workflows.
+# docs/maintainers/conformance.md gives the reasons.
 server:
   # Resources, prompts and the completion of their arguments
   - completion-complete

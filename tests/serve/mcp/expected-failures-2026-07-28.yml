@@ -1,4 +1,5 @@
-# Only what does not apply to a server of tools that has no session. docs/mcp.md gives the reasons.
+# Only what does not apply to a server of tools that has no session.
+# docs/maintainers/conformance.md gives the reasons.
 server:
   # Resources, prompts and the completion of their arguments
   - caching:sep-2549-prompts-list-caching-hints
