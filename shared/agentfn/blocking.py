@@ -21,7 +21,14 @@ async def resolve(value: Any) -> Any:
 
 async def in_thread(function: Callable[[], Any]) -> Any:
     """Run a plain function on a thread, with the caller's context variables."""
-    return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, function)
+
+    def call() -> Any:
+        try:
+            return function()
+        except StopIteration as error:  # As from `next()`. A future cannot hold this error, and would never finish.
+            raise RuntimeError("A function raised StopIteration.") from error
+
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, contextvars.copy_context().run, call)
 
 
 async def call_app(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -169,3 +169,13 @@ async def test_a_developer_is_told_of_a_mistake_that_comes_before_the_turn(insta
     host.before_turn(mistake)
     with telemetry.show_causes(True), pytest.raises(AgentfnError, match="Cause: ValueError: my mistake"):
         await take(host, "a", "hello", caller=ALICE)
+
+
+async def test_a_plain_tool_whose_next_finds_nothing_fails_like_any_other(instances, take, caplog):
+    def first_order() -> str:
+        """Find the first order."""
+        return next(iter(()))
+
+    host = await instances.start(instances.agent(tools=[first_order]), settings={"TURN_SECONDS": 10})
+    assert "Function failed" in (await take(host, "a", "/call first_order", caller=ALICE)).text
+    assert "builtins.StopIteration" in caplog.text
