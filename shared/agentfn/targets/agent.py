@@ -23,7 +23,14 @@ from agentfn.targets.answers import Decision
 from agentfn.targets.attachments import apis_of, deliverable
 from agentfn.targets.base import Outcome, Plan, Target, TurnContext, TurnInput
 from agentfn.targets.formats import value_of
-from agentfn.targets.guard import TOOL_GUARD, TRANSCRIPT_GUARD, chat_agents_in, has_guardrails, install
+from agentfn.targets.guard import (
+    TOOL_GUARD,
+    TRANSCRIPT_GUARD,
+    chat_agents_in,
+    has_guardrails,
+    install,
+    may_check_answer,
+)
 from agentfn.targets.options import declare, for_provider, refuse_taken_names, under_agent
 from agentfn.targets.output import Output
 from agentfn.targets.session import decode_session, encode_session
@@ -204,7 +211,8 @@ class _PreparedAgent:
 
         if not self.keeps_pause:
             context.if_interrupted = outcome
-        if not so_far.screened:  # Only a stream has an answer so far. Middleware may not check one as it does a whole.
+        # Only a stream has an answer so far, but a guardrail may not check one as it does a whole answer.
+        if not any(map(may_check_answer, self._chat_agents)):
             context.output.streaming = True
 
     def _keep_input(self, so_far: SoFar, history: History) -> None:
@@ -214,10 +222,13 @@ class _PreparedAgent:
             reached = any(client is getattr(self.agent, "client", None) for client in so_far.clients)
             return without_controls(history.offered) if reached and history.offered is not None else None
 
-        agents = [self.agent] if isinstance(self.agent, RawAgent) else chat_agents_in(self.agent)
-        so_far.screened = any(map(has_guardrails, agents))
+        so_far.screened = any(map(has_guardrails, self._chat_agents))
         so_far.input = screened if so_far.screened else lambda: self.new
         history.on_offered = so_far.clients.clear  # Calls before this were agent middleware's own.
+
+    @property
+    def _chat_agents(self) -> list[RawAgent[Any]]:
+        return [self.agent] if isinstance(self.agent, RawAgent) else chat_agents_in(self.agent)
 
     def _run_options(self, *, resuming: bool) -> dict[str, Any]:
         options = dict(self.options)

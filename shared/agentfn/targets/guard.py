@@ -30,6 +30,7 @@ from agentfn.errors import AgentfnError, SetupError
 from agentfn.messages import decode_messages, encode_messages
 from agentfn.targets import framework
 from agentfn.targets.answers import reason_text, tool_changed
+from agentfn.targets.approved_call import approved_call, as_approved
 from agentfn.targets.base import CONTEXT, OPEN_GATE, TurnContext, TurnInput
 from agentfn.targets.storage_rules import refuse_providers
 from agentfn.threads.ledger import Ledger
@@ -99,7 +100,8 @@ async def run_once(
         context.result = result_of(earlier)
         return
     try:
-        await call()
+        with approved_call(context):
+            await call()
     except MiddlewareTermination:
         await _in_ledger(ledger.finish(identity, _encode(context.result), failed=False))
         raise
@@ -182,11 +184,28 @@ def install(agent: Any, guards: Sequence[FunctionMiddleware | ChatMiddleware] = 
 
 def has_guardrails(agent: Any) -> bool:
     """Whether the app has put anything between this agent's messages and its model that could redact them."""
+    return bool(_providers_of(agent)) or _has_middleware(agent)
+
+
+def may_check_answer(agent: Any) -> bool:
+    """Whether any of those guardrails could see this agent's answer, and not only its question."""
+    return _has_middleware(agent) or not all(map(_only_adds_context, _providers_of(agent)))
+
+
+def _has_middleware(agent: Any) -> bool:
     middleware = [*(getattr(agent, "middleware", None) or ()), *(getattr(agent.client, "chat_middleware", None) or ())]
-    providers = [
-        each for each in agent.context_providers if each is not _GUARDS and not isinstance(each, HistoryProvider)
-    ]
-    return bool(providers) or any(each not in _BOTH and not isinstance(each, FunctionMiddleware) for each in middleware)
+    return any(each not in _BOTH and not isinstance(each, FunctionMiddleware) for each in middleware)
+
+
+def _providers_of(agent: Any) -> list[ContextProvider]:
+    return [each for each in agent.context_providers if each is not _GUARDS and not isinstance(each, HistoryProvider)]
+
+
+def _only_adds_context(provider: ContextProvider) -> bool:
+    """An app's own provider may add chat middleware as it runs, so only the framework's and agentfn's can be judged."""
+    kind = type(provider)
+    is_known = kind.__module__.partition(".")[0] in ("agent_framework", "agentfn")
+    return is_known and kind.after_run is ContextProvider.after_run
 
 
 def agents_in(holder: object, depth: int = 3) -> list[Any]:
@@ -217,14 +236,17 @@ def wrap_framework_calls() -> None:
         return running.meter.watch(get_response(running.models.guard(client), *arguments, **keywords))
 
     async def on_own_thread(invoke: framework.Invoke, tool: FunctionTool, arguments: Mapping[str, Any]) -> Any:
+        if inspect.iscoroutinefunction(tool.func) or framework.runs_on_the_loop(tool):
+            return await invoke(tool, arguments)
+        return await resolve(await in_thread(functools.partial(tool, **arguments)))
+
+    async def guarded_tool(invoke: framework.Invoke, tool: FunctionTool, arguments: Mapping[str, Any]) -> Any:
         if (running := CONTEXT.get()) is None:
             return await invoke(tool, arguments)
         try:
             if tool.name in running.gated and OPEN_GATE.get() != tool.name:
                 raise SetupError(f"`{tool.name}` needs approval, so only the model of its own agent may call it.")
-            if inspect.iscoroutinefunction(tool.func) or framework.runs_on_the_loop(tool):
-                return await invoke(tool, arguments)
-            return await resolve(await in_thread(functools.partial(tool, **arguments)))
+            return await as_approved(tool, arguments, functools.partial(on_own_thread, invoke, tool, arguments))
         except (MiddlewareTermination, UserInputRequiredException):  # How a tool ends a run, or pauses it.
             raise
         except Exception as error:  # The model is told only that the tool failed, and the turn goes on.
@@ -237,4 +259,4 @@ def wrap_framework_calls() -> None:
 
     framework.check_agents_as_they_start(check)
     BaseChatClient.get_response = guarded  # type: ignore[method-assign, assignment]
-    framework.wrap_tool_calls(on_own_thread)
+    framework.wrap_tool_calls(guarded_tool)

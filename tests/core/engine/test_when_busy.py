@@ -3,9 +3,9 @@
 import asyncio
 
 import pytest
-from agent_framework import agent_middleware, tool
+from agent_framework import TodoProvider, agent_middleware, tool
 
-from agentfn import AgentfnError, Busy, Forbidden, Host, Invalid, SetupError
+from agentfn import AgentfnError, Busy, Forbidden, Host, Invalid, Reminders, SetupError
 from tests.support.hosts import ALICE, eventually, working
 from tests.support.workflows import Finish, Step, chain
 
@@ -182,3 +182,16 @@ async def test_a_failed_turn_that_is_sent_again_and_refused_interrupts_nothing(i
     await asyncio.sleep(0.1)
     model.gate("g").release()
     assert (await running).status == "completed"
+
+
+class Checker(TodoProvider):
+    async def after_run(self, **_): ...
+
+
+@pytest.mark.parametrize(("provider", "kept"), [(Reminders, ["t0"]), (TodoProvider, ["t0"]), (Checker, [])])
+async def test_an_unstreamed_answer_so_far_is_kept_unless_a_provider_may_check_it(instances, model, provider, kept):
+    agent = instances.agent(context_providers=[provider()])
+    host = await instances.start(agent, when_busy="interrupt", schedules=True)
+    running = await in_the_middle(model, host.run("a", LONG, **ON_THREAD))
+    await host.run("a", "shorter, please", **ON_THREAD)
+    assert ((await running).interrupted, model.requests[-1].texts("assistant")) == (True, kept)
