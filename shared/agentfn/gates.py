@@ -1,18 +1,25 @@
 """Gates: code that admits a turn, stays with it while it runs, and may stop it before any model call."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 from agentfn import telemetry
 from agentfn.identity import Caller
 from agentfn.turn import Usage
 
+Interrupts = Callable[[], Awaitable[int]]
+"""Gives the number of open turns that a request would interrupt. It may read the store."""
+
+
+async def _none() -> int:
+    return 0
+
 
 class Permit(Protocol):
     """One gate's hold on one turn, on one instance. A background turn's worker gets a new one, already admitted."""
 
-    async def admit(self) -> None:
+    async def admit(self, interrupts: Interrupts) -> None:
         """Called after the `before_turn` hooks. To refuse the turn, raise an `AgentfnError`."""
 
     async def begin(self) -> None:
@@ -50,9 +57,9 @@ class Permits:
     def __bool__(self) -> bool:
         return bool(self._all)
 
-    async def admit(self) -> None:
+    async def admit(self, interrupts: Interrupts = _none) -> None:
         for permit in self._all:
-            await permit.admit()
+            await permit.admit(interrupts)
 
     async def begin(self) -> None:
         for permit in self._all:

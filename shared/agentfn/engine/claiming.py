@@ -17,6 +17,7 @@ from agentfn.request import TurnRequest
 from agentfn.targets.base import Target
 from agentfn.threads import views
 from agentfn.threads.addresses import thread_of, turn_ref
+from agentfn.threads.busy import in_the_way
 from agentfn.threads.claim import ClaimRequest, Repeat, claim, key_has_answer
 from agentfn.threads.history import rows_to_read
 from agentfn.threads.lease import Lease
@@ -83,7 +84,7 @@ async def _claim_and(
         async with stop.stoppable():  # Before the claim, so that a refusal stores nothing.
             await engine.hooks.run_before(request.caller, target.name)
             if permits:
-                await permits.admit()
+                await permits.admit(lambda: _turns_interrupted(engine, target, request))
         admitted = True
     for _ in range(_MOST_CLAIMS):
         try:
@@ -99,6 +100,20 @@ async def _claim_and(
                     return first
             late = True
     raise thread_changed()
+
+
+async def _turns_interrupted(engine: Engine, target: Target, request: TurnRequest) -> int:
+    """How many turns this request's claim would interrupt, as its thread stands now."""
+    wanted = _claim_request(target, request, late=False)
+    if wanted.when_busy != "interrupt" or wanted.unstored or not (request.thread or request.parent):
+        return 0
+    thread = _thread_for(engine, request)
+    if thread is None or (head := await thread.refresh()) is None:
+        return 0
+    now = engine.clock.now()
+    ahead = [each for each in in_the_way(head, wanted.group) if each.background or each.expires > now]
+    is_branch = wanted.parent is not None and all(each.position != wanted.parent.position for each in ahead)
+    return 0 if is_branch else len(ahead)
 
 
 async def _may_be_a_repeat(engine: Engine, target: Target, request: TurnRequest) -> bool:

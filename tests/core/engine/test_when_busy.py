@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from agent_framework import TodoProvider, agent_middleware, tool
 
-from agentfn import AgentfnError, Busy, Forbidden, Host, Invalid, Reminders, SetupError
+from agentfn import AgentfnError, Busy, Forbidden, Host, Invalid, Limits, RateLimited, Reminders, SetupError
 from tests.support.hosts import ALICE, eventually, working
 from tests.support.workflows import Finish, Step, chain
 
@@ -195,3 +195,15 @@ async def test_an_unstreamed_answer_so_far_is_kept_unless_a_provider_may_check_i
     running = await in_the_middle(model, host.run("a", LONG, **ON_THREAD))
     await host.run("a", "shorter, please", **ON_THREAD)
     assert ((await running).interrupted, model.requests[-1].texts("assistant")) == (True, kept)
+
+
+async def test_an_owner_at_its_concurrent_limit_can_interrupt_and_start_nothing_else(instances, take, model):
+    limits = {"limits": Limits(concurrent=1)}
+    one, two = [await instances.start(when_busy="interrupt", host_arguments=limits) for _ in range(2)]
+    earlier = await one.run("a", "hello", **ON_THREAD)
+    running = await in_the_middle(model, take(one, "a", LONG, **ON_THREAD))
+    for place in ({}, {"thread": "other"}, {"parent": earlier.id}, {"thread": "t", "store": False}):
+        with pytest.raises(RateLimited, match="concurrent"):
+            await two.run("a", "beside it", caller=ALICE, **place)
+    assert (await two.run("a", "shorter, please", **ON_THREAD)).status == "completed"
+    assert (await running).interrupted

@@ -8,7 +8,7 @@ one too many. Turns that come together are admitted only if a second read, after
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -63,8 +63,8 @@ class Admissions:
         for each in batch:
             permit = each.item
             permit.started = now
-            if error := standing.refusal(permit.limits, permit.user, now, new_turn=True):
-                final = not permit.patient or sure.refusal(permit.limits, permit.user, now, new_turn=True)
+            if error := permit.refusal(standing, now):
+                final = not permit.patient or permit.refusal(sure, now)
                 each.answer(error if final else False)
             else:
                 fitting.append(each)
@@ -77,7 +77,7 @@ class Admissions:
         for each in batch:
             standing.shares.pop(each.item.key, None)
         for each in batch:
-            if standing.refusal(each.item.limits, each.item.user, now, new_turn=True):
+            if each.item.refusal(standing, now):
                 over.append(each)
             else:
                 standing.shares[each.item.key] = each.item.share()
@@ -103,18 +103,26 @@ class TurnPermit:
         self._usage: Callable[[], Usage] = Usage
         self._stored_usage, self._stored_at, self._version = Usage(), 0.0, ""
         self._called_model = False
+        self._replaces = 0
+        """The turns that this one interrupts. They stop before it runs, so they do not count as concurrent."""
         self._renewing: asyncio.Task[None] | None = None
 
     def share(self, *, done: bool = False) -> Share:
         until = self._host.clock.now() + self._host.settings.lease_seconds
         return Share(self.user, self.started, until, self._usage(), done)
 
-    async def admit(self) -> None:
+    def refusal(self, standing: UsageSnapshot, now: float) -> RateLimited | None:
+        return standing.refusal(self.limits, self.user, now, new_turn=True, replaces=self._replaces)
+
+    async def admit(self, interrupts: Callable[[], Awaitable[int]]) -> None:
         self.limits = await self._admissions.limits_of(self._caller)
         for tries in itertools.count(1) if self.limits else ():
             self.patient = tries < _PATIENT_TRIES
             if isinstance(answer := await self._admissions.rounds.join(self._owner, self), RateLimited):
-                raise answer
+                if self._replaces or answer.param != "concurrent" or not (replaces := await interrupts()):
+                    raise answer
+                self._replaces = replaces
+                continue
             if answer:
                 self._stored_at, self._renewing = self.started, asyncio.create_task(self._renew())
                 return

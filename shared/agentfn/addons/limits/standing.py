@@ -49,13 +49,15 @@ class UsageSnapshot:
         sure = {k: s for k, s in self.shares.items() if not (s.unsure and s.started + _UNSURE_SECONDS > now)}
         return UsageSnapshot(self.owner, self.users, sure)
 
-    def refusal(self, limits: Sequence[Limits], user: str, now: float, *, new_turn: bool) -> RateLimited | None:
+    def refusal(
+        self, limits: Sequence[Limits], user: str, now: float, *, new_turn: bool, replaces: int = 0
+    ) -> RateLimited | None:
         """Why this user may not start a turn or, without `new_turn`, call a model. The longest wait is the one told."""
         errors = list[RateLimited]()
         for each in limits:
             totals, shares = self._counted(each, user)
             errors += _budgets(each, totals, shares, now)
-            errors += _turns(each, totals, shares, now) if new_turn else ()
+            errors += _turns(each, totals, shares, now, replaces) if new_turn else ()
         return max(errors, key=lambda error: error.retry_after or 0, default=None)
 
     def budgets(self, limits: Limits, user: str, now: float) -> list[Budget]:
@@ -97,8 +99,10 @@ def _budgets(limits: Limits, totals: list[Total], shares: list[Share], now: floa
         yield _spent(limits, "tokens_per_month", (today.replace(day=1) + timedelta(32)).replace(day=1), now)
 
 
-def _turns(limits: Limits, totals: list[Total], shares: list[Share], now: float) -> Iterator[RateLimited]:
-    if (most := limits.concurrent) is not None and _open(shares, now) >= most:
+def _turns(
+    limits: Limits, totals: list[Total], shares: list[Share], now: float, replaces: int
+) -> Iterator[RateLimited]:
+    if (most := limits.concurrent) is not None and max(_open(shares, now) - replaces, 0) >= most:
         yield _reached(limits, "concurrent", "Try again when a turn has ended.", 1)
     most = limits.turns_per_minute
     if most is not None and (second := _start_that_must_pass(_starts(totals, shares), most, now)) is not None:
