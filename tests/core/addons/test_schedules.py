@@ -22,7 +22,7 @@ from agentfn import (
     SetupError,
     Unavailable,
 )
-from agentfn.addons.schedules import caller_schedules
+from agentfn.addons.schedules import caller_schedules, places
 from agentfn.addons.schedules.stored import due_index
 from agentfn.clock import DAY
 from tests.core.test_owner_records import NEW, OLD
@@ -245,6 +245,23 @@ async def test_the_cap_holds_when_many_create_at_once_and_a_retry_key_makes_one(
     refused = [each for each in await asyncio.gather(*tries, return_exceptions=True) if isinstance(each, Exception)]
     assert [each.code for each in refused] == ["too_many_schedules"] * 3
     assert len(await both[0].list()) == len(await site.index()) == 4
+
+
+async def test_naming_more_users_does_not_get_round_the_cap(site, monkeypatch):
+    async def create(user, owner="alice"):
+        return await host.schedules(Caller(owner, user)).create("a", "Stretch.", at="in 1 hour")
+
+    monkeypatch.setattr(places, "PLACES", 2)
+    host = await site.start()
+    first, _ = await create("ann"), await create("ben")
+    for _ in range(2):
+        with pytest.raises(Invalid, match="limit of 2 schedules"):
+            await create("cat")
+        site.now += 61
+    assert len(await site.index()) == 2
+    await create("cat", "bob")
+    await host.schedules(Caller("alice", "ann")).delete(first.id)
+    await create("cat")
 
 
 async def test_only_its_owner_reaches_a_schedule_and_a_deleted_one_does_not_run(site):

@@ -22,6 +22,7 @@ from agentfn import (
     digest,
     limits,
 )
+from agentfn.addons.schedules.places import take_place
 from agentfn.addons.schedules.runs import SCHEDULE_CLAIM, RunProgress
 from agentfn.addons.schedules.stored import Pointer, StoredSchedule, due_index, index_key, put_in_index
 from agentfn.addons.schedules.times import read_cron, read_time, read_timezone, times_after
@@ -143,7 +144,10 @@ class CallerSchedules:
             if (key := next((str(n) for n in range(MOST_SCHEDULES) if str(n) not in used), None)) is None:
                 message = f"The limit of {MOST_SCHEDULES} schedules with `{new.target}` is reached. Delete one first."
                 raise Invalid(message, code="too_many_schedules")
-            await put_in_index(self._host, Pointer(records.address, key, new.token, new.created_at), new)
+            pointer = Pointer(records.address, key, new.token, new.created_at)
+            if self._caller.user is not None:
+                await take_place(self._host, self._host.owner_of(self._caller), pointer, new.expires_at)
+            await put_in_index(self._host, pointer, new)
             try:
                 await records.write({key: new}, expect={key: None})
                 return new
