@@ -1,5 +1,6 @@
 """Reading and resolving referrals by their ids, whoever owns them. An add-on says who may do which."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,11 +10,12 @@ from msgspec.structs import replace
 
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
-from agentfn.errors import Invalid, NotFound, TooLarge, Unavailable
+from agentfn.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable
 from agentfn.identity import Caller
 from agentfn.ids import THREAD_PREFIX, TurnRef
 from agentfn.messages import to_json
 from agentfn.request import TurnRequest
+from agentfn.threads import rewrite
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import Head, Open, ReferralRow, Resolution, TurnRow
 from agentfn.threads.referrals import locate, read_resolution, resolved
@@ -128,6 +130,18 @@ class Referrals:
         if now.status == "waiting":
             raise Unavailable("The decision was not stored. Send it again.")
         return now
+
+    async def expire_pause(self, address: str) -> None:
+        """Cancel a paused turn whose time is up, unless it has been answered or its thread has gone on from it."""
+        if (place := locate(self._engine.store, address)) is None:
+            return
+        thread, ref = place
+        head = await thread.refresh()
+        if head is None or not thread.is_live(head) or ref.position not in (head.tip, head.last):
+            return
+        if (row := await thread.turn(ref.position)) and row.waits:
+            with contextlib.suppress(Conflict, NotFound):
+                await rewrite.dismiss(thread, ref)
 
     async def _find(self, id: str) -> tuple[Thread, Head, ReferralRow, TurnRow] | None:
         if (place := locate(self._engine.store, id)) is None:

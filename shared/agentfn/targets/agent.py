@@ -129,6 +129,8 @@ class _PreparedAgent:
         answers.given |= {pause: Decision(first.approved) for pause, first in context.overruled.items()}
         if not answers.complete:
             input, asked = [*answers.results, *self.new], still_asked(turn, answers)
+            if self.referrals:
+                await self.referrals.note_pauses(asked)
             return Outcome(input=input, state=turn.past.state, asked=asked, answers=answers.decisions)
 
         responses, open_calls = await hand_over(context, agent, answers)
@@ -183,8 +185,10 @@ class _PreparedAgent:
         if keeps_pause := self.keeps_pause and not response.user_input_requests:
             session.state[framework.APPROVAL_STATE] = set_aside
         outcome = await self._outcome(response, history, [*answers.results, *one_call_each(new)], reply)
-        pauses = turn.past.asked if keeps_pause else outcome.asked
-        return replace(outcome, asked=pauses, referrals=made, told=self.referrals.told) if self.referrals else outcome
+        if self.referrals is None:
+            return outcome
+        await self.referrals.note_pauses(pauses := turn.past.asked if keeps_pause else outcome.asked)
+        return replace(outcome, asked=pauses, referrals=made, told=self.referrals.told)
 
     def _gate(
         self, context: TurnContext, agent: Any, options: dict[str, Any]

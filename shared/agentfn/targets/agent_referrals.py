@@ -7,7 +7,7 @@ signed reasoning, which `models/providers` makes up for where a provider demands
 
 import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -23,6 +23,7 @@ from agentfn.targets.composition import parts_of
 from agentfn.targets.gate import Replay, ToolGate, can_be_gated, closed, install_gate, no_such_tool
 from agentfn.targets.guard import result_of
 from agentfn.targets.referring import (
+    expire_later,
     has_expired,
     new_referral,
     refusal_text,
@@ -32,7 +33,7 @@ from agentfn.targets.referring import (
     waiting_text,
     was_put_to_caller,
 )
-from agentfn.threads.records import ReferralRow
+from agentfn.threads.records import Asked, ReferralRow
 from agentfn.threads.referrals import ReferralStatus
 
 _WAITING = (
@@ -91,7 +92,7 @@ class AgentReferrals:
                 "cannot be approved. Restore the tool, or decline the request.",
                 code="tool_changed",
             )
-        return Replay(call, row.id, refusal and f"This call was not run. {refusal}")
+        return Replay(call, row.arguments, row.id, refusal and f"This call was not run. {refusal}")
 
     def gate(self, context: TurnContext, agent: Any, *, ends_run: bool) -> AbstractContextManager[None]:
         """`ends_run` is false where the model's service keeps the thread, and so must be sent each call's result."""
@@ -140,6 +141,9 @@ class AgentReferrals:
             notes.append(Message("assistant", [f"The call {each.row.name}({each.row.arguments}) {outcome}"]))
             self.told.append(each.row.id)
         return notes
+
+    async def note_pauses(self, pauses: Sequence[Asked]) -> None:
+        await expire_later(self.turn, [(each, self.rules.get(each.pause.name)) for each in pauses])
 
     def conclude(self, context: TurnContext, reply: list[Message]) -> list[ReferralRow]:
         """Tell the caller what is waiting, at the end of `reply`. Returns the referrals to store with the turn."""

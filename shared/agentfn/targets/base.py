@@ -37,6 +37,8 @@ class ApprovalRule:
     """If someone else must decide, this is given each new referral's id, and returns JSON to store with it."""
     seconds: float | None = None
     """For how long the caller may approve it, if no one else must."""
+    expire: Callable[[str, float], Awaitable[None]] | None = None
+    """With `seconds`, this is given a paused turn's address for `Referrals.expire_pause`, and the seconds left."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -3,6 +3,8 @@
 It has three parts. The outermost middleware decides about each call before the agent's own middleware sees it. The
 innermost runs an approved call at most once, with the arguments that were approved. And the wrapper around every tool's
 function refuses a named tool that did not come through both.
+
+A chat client's own middleware runs outside all three, so a decided call is also compared with what was recorded.
 """
 
 import asyncio
@@ -13,6 +15,7 @@ from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from agent_framework import (
     AgentMiddlewareLayer,
     ChatContext,
@@ -34,11 +37,15 @@ from agent_framework.exceptions import ToolExecutionException
 from agentfn.errors import SetupError
 from agentfn.messages import to_json
 from agentfn.targets import framework
+from agentfn.targets.approved_call import CHANGED
 from agentfn.targets.base import CONTEXT, OPEN_GATE, ApprovalRule, TurnContext
 from agentfn.targets.guard import install, run_once
 
-_CHANGED = "The call was not run, because middleware changed its arguments after it was approved."
 _NOT_APPROVED = "The call was not run, because it needs an approval that it does not have."
+_NOT_RECORDABLE = (
+    "`{}` cannot wait for approval, because its arguments change when they are stored as JSON and validated again. "
+    "Give it no secret types, and no validator that changes a value a second time."
+)
 
 _PASS: ContextVar[tuple[object, str | None] | None] = ContextVar("agentfn_pass", default=None)
 """For the call under way, if it was let in: its arguments, and its name in the ledger unless `ToolGuard` has one."""
@@ -49,6 +56,8 @@ class Replay:
     """A referred call that is made again, in the model's place, now that it has been decided."""
 
     call: Content
+    arguments: str
+    """As the approver saw them. Middleware can reach those in `call`."""
     identity: str
     refusal: str | None
     """What the model is told in place of a result, if the call may not run."""
@@ -68,9 +77,16 @@ class ToolGate:
     unseen: set[str] = field(default_factory=set)
     """The names that only a context provider can supply, until the model has been offered them."""
     replayed: bool = False
-    entered: bool = False
-    """The replayed call has come. A later one with its id is the model's own, and has no approval."""
+    entered: FunctionInvocationContext | None = None
+    """The replayed call, once it has come. Another with its id is the model's own, and has no approval."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def replay_for(self, context: FunctionInvocationContext) -> Replay | None:
+        """The replay, if this is its call, for the first time or because the client's middleware tries it again."""
+        call = framework.call_id_of(context), context.function.name
+        if self.replay and self.entered is None and (self.replay.call.call_id, self.replay.call.name) == call:
+            self.entered = context
+        return self.replay if self.entered is context else None
 
 
 GATE: ContextVar[ToolGate | None] = ContextVar("agentfn_gate", default=None)
@@ -142,13 +158,12 @@ class _Entrance(FunctionMiddleware):
         if (gate := GATE.get()) is None or (running := CONTEXT.get()) is None:
             return await call_next()
         name, call_id, identity = context.function.name, framework.call_id_of(context), None
-        if gate.replay and not gate.entered and (gate.replay.call.call_id, gate.replay.call.name) == (call_id, name):
-            gate.entered = True
-            if gate.replay.refusal:
+        if replay := gate.replay_for(context):
+            if replay.refusal or not _has_arguments(context, replay.arguments):
                 running.output.hide(call_id)
-                context.result = gate.replay.refusal
+                context.result = replay.refusal or CHANGED
                 return None
-            identity = gate.replay.identity
+            identity = replay.identity
         elif (rule := gate.rules.get(name)) and rule.refer and gate.refer:
             return await self._refer(gate, running, context)
         elif rule and not ((approval := framework.approval_of(context)) and gate.is_approved(rule, approval.id or "")):
@@ -169,6 +184,8 @@ class _Entrance(FunctionMiddleware):
             )
             return
         try:
+            if not _has_arguments(context, arguments):
+                raise SetupError(_NOT_RECORDABLE.format(context.function.name))
             async with gate.lock:
                 context.result = await gate.refer(call_id, context.function.name, arguments)
         except Exception as error:  # The framework would show any other error to the model, and go on.
@@ -183,7 +200,7 @@ class _Exit(FunctionMiddleware):
             return await call_next()
         arguments, identity = admitted
         if context.arguments != arguments:
-            context.result = _CHANGED
+            context.result = CHANGED
             return None
         token = OPEN_GATE.set(context.function.name)
         try:
@@ -207,6 +224,17 @@ def _as_json_text(context: FunctionInvocationContext) -> str | None:
             return None
         arguments = checked.model_dump(mode="json", by_alias=True, exclude_unset=True)
     return to_json(arguments, sort=True).decode()
+
+
+def _has_arguments(context: FunctionInvocationContext, recorded: str) -> bool:
+    """Values are compared, and not their text, since a set has another order in each process."""
+    both: list[Any] = [dict(context.arguments), msgspec.json.decode(recorded)]
+    if (model := context.function.input_model) is not None:
+        try:
+            both = [model.model_validate(each, by_name=True).model_dump(exclude_unset=True) for each in both]
+        except ValueError:
+            return False
+    return bool(both[0] == both[1])
 
 
 _MODEL_SIDE, _ENTRANCE, _EXIT = _ModelSide(), _Entrance(), _Exit()

@@ -1,6 +1,6 @@
 """What agents and workflows have in common when they refer something to someone else."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -76,8 +76,26 @@ def has_expired(turn: TurnInput, asked: Asked, rule: ApprovalRule | None) -> boo
     """Whether this is a pause for the caller, and its time was up when the turn arrived."""
     if rule is None or rule.refer or rule.seconds is None:
         return False
+    return _seconds_left(turn, asked, rule.seconds) < 0
+
+
+def _seconds_left(turn: TurnInput, asked: Asked, seconds: float) -> float:
+    if asked.origin == turn.ref.position:
+        return seconds
     since = next((row.ended for row in turn.past.turns if row.position == asked.origin), 0)
-    return turn.request.arrived > since + rule.seconds
+    return since + seconds - turn.request.arrived
+
+
+async def expire_later(turn: TurnInput, pauses: Sequence[tuple[Asked, ApprovalRule | None]]) -> None:
+    """If all that a turn waits for will expire, have it cancelled then, so that no client goes on showing its pause."""
+    left, expire = list[float](), None
+    for asked, rule in (each for each in pauses if each[0].held is None):
+        if asked.referral or rule is None or rule.seconds is None or rule.expire is None:
+            return
+        left.append(_seconds_left(turn, asked, rule.seconds))
+        expire = rule.expire
+    if expire:
+        await expire(referral_id(turn.request.owner, turn.ref, 0), max(left))
 
 
 def refuse_late_answers(turn: TurnInput, expired: Iterable[Asked]) -> None:

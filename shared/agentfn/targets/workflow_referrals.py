@@ -16,6 +16,7 @@ from agentfn.targets.base import ApprovalRule, Outcome, Plan, TurnContext, TurnI
 from agentfn.targets.gate import ToolGate, can_be_gated, closed, install_gate, no_such_tool
 from agentfn.targets.guard import chat_agents_in
 from agentfn.targets.referring import (
+    expire_later,
     has_expired,
     new_referral,
     refusal_text,
@@ -125,6 +126,7 @@ class WorkflowReferrals:
                 made.append(await new_referral(self.turn, self.rules[key], len(made), **fields))
                 each = replace(each, referral=made[-1].id)
             asked.append(each)
+        await expire_later(self.turn, [(each, self.rules.get(self._key(each, checkpoint))) for each in asked])
         earlier = [each.row for each in self.turn.referrals if each.waiting]
         if waiting := [row for row in (*earlier, *made) if any(each.referral == row.id for each in asked)]:
             say(context, "\n\n".join(map(waiting_text, waiting)))

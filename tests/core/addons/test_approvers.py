@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from datetime import timedelta
+from typing import Annotated
 
 import pytest
 from agent_framework import (
@@ -22,7 +23,7 @@ from agent_framework import (
     function_middleware,
     tool,
 )
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from agentfn import (
     AgentfnError,
@@ -251,19 +252,9 @@ async def test_a_tool_cannot_call_a_named_tool_itself(office):
     assert office.ran == []
 
 
-def with_middleware(place, middleware, instances):
-    """The arguments of an agent that has this function middleware on its client, or from a context provider."""
-
-    class Provider(ContextProvider):
-        async def before_run(self, *, context, **_):
-            context.extend_middleware(self.source_id, [middleware])
-
-    return {"context_providers": [Provider("provider")]}
-
-
 @pytest.mark.parametrize("approval", [Approval(inbox="finance"), Approval()], ids=["manager", "caller"])
 @pytest.mark.parametrize("does", ["retry", "edit"])
-@pytest.mark.parametrize("place", ["provider"])
+@pytest.mark.parametrize("place", ["provider", "client"])
 async def test_middleware_from_elsewhere_cannot_repeat_or_change_an_approved_call(office, place, does, approval):
     @function_middleware
     async def meddle(context, call_next):
@@ -272,8 +263,14 @@ async def test_middleware_from_elsewhere_cannot_repeat_or_change_an_approved_cal
         for _ in range(1 + (approved and does == "retry")):
             await call_next()
 
-    approved = False
-    host = await office.start(approval, agent=with_middleware(place, meddle, office.instances))
+    class Provider(ContextProvider):
+        async def before_run(self, *, context, **_):
+            context.extend_middleware(self.source_id, [meddle] if place == "provider" else [])
+
+    approved, client = False, office.instances.client()
+    client.function_middleware += [meddle] if place == "client" else []
+    office.instances.client = lambda: client
+    host = await office.start(approval, agent={"context_providers": [Provider("provider")]})
     asked, approved = await host.run("a", REFUND, **ON_THREAD), True
     if approval.inbox:
         await host.approvals(BOSS).decide(asked.approval_ids[0], True)
@@ -317,6 +314,18 @@ async def test_typed_arguments_come_back_as_they_were_and_wrong_ones_ask_no_one(
     assert [each.arguments for each in await listed(host)] == [arguments]
     await host.approvals(BOSS).decide(id, True)
     assert "A1" in (await settled(host)).text
+
+
+async def test_arguments_that_would_change_again_before_the_call_ask_no_one(office):
+    class Payment(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+
+    def refund(payment: Payment) -> str: ...
+
+    host = await office.start(agent={"tools": [refund]})
+    with pytest.raises(Unavailable, match="not set up"):
+        await ask(host, '/call refund {"payment": {"cents": 5}}')
+    assert await listed(host) == []
 
 
 async def test_a_tool_from_a_context_provider_is_gated_too(office):
@@ -413,6 +422,22 @@ async def test_the_callers_own_approval_can_expire(office, take, model):
         await take(host, "a", **ON_THREAD, answers={paused.pauses[0].id: True})
     assert (await take(host, "a", "hello", **ON_THREAD)).status == "completed"
     assert len(office.ran) == 1
+
+
+async def test_the_timer_cancels_a_pause_that_has_expired_and_no_other(office, take):
+    host = await office.start(Approval(expires=timedelta(minutes=5)), host={"inboxes": None})
+    texts = {"left": REFUND, "answered": REFUND, "mixed": REFUND + '\n/call cancel {"order": "C3"}'}
+    turns = {name: await take(host, "a", text, caller=ALICE, thread=name) for name, text in texts.items()}
+    await take(host, "a", caller=ALICE, thread="answered", answers={turns["answered"].pauses[0].id: True})
+    space = host.space(ALICE)
+    for office.ahead, left in ((200, "paused"), (301, "cancelled")):
+        await host.maintain()
+        assert [(await space.turn(turn.id)).status for turn in turns.values()] == [left, "paused", "paused"]
+    assert ((await space.thread("left")).status, (await space.turn(turns["left"].id)).pauses) == ("idle", [])
+    with pytest.raises(Conflict, match="expired"):
+        await take(host, "a", caller=ALICE, thread="left", answers={turns["left"].pauses[0].id: True})
+    assert (await take(host, "a", "hello", caller=ALICE, thread="left")).status == "completed"
+    assert (len(office.ran), b"apr_" in await stored_bytes(host)) == (1, False)
 
 
 async def test_a_withdrawal_is_final_and_the_model_hears_of_it_once(office, model):

@@ -138,6 +138,10 @@ async def test_the_callers_own_request_can_expire(office):
     with pytest.raises(Conflict, match="expired"):
         await host.run("w", **ON_THREAD, answers={paused.pauses[0].id: "late"})
     assert (await host.run("w", "late", **ON_THREAD)).text == "started late"
+    paused, office.ahead = await host.run("w", "text", **ON_THREAD), 7300
+    await host.maintain()
+    assert (await host.space(ALICE).turn(paused.id)).status == "cancelled"
+    assert (await host.run("w", "later", **ON_THREAD)).text == "started later"
 
 
 async def with_an_agent(office, **arguments):

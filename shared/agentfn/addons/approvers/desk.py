@@ -24,6 +24,7 @@ from agentfn import (
     telemetry,
 )
 from agentfn.addons.approvers.approval import Approval, Inboxes, is_name
+from agentfn.addons.approvers.expiry import PauseExpiry
 from agentfn.addons.approvers.index import Index, IndexEntry, moment, read_entry
 
 WAITING_A_USER, WAITING_AN_OWNER = 100, 1_000
@@ -49,7 +50,7 @@ class Desk:
             raise SetupError(
                 f"`approvals` of `{target}` must be a dict, such as {{'refund': Approval(inbox='finance')}}."
             )
-        rules = {}
+        rules, expiry = {}, None
         for key, approval in approvals.items():
             if not isinstance(key, str | type) or not isinstance(approval, Approval):
                 raise SetupError(
@@ -60,7 +61,11 @@ class Desk:
                     f"`approvals` of `{target}` names an inbox that no one could read. Pass Host(inboxes=…)."
                 )
             refer = None if approval.inbox is None else functools.partial(self._file, approval)
-            rules[key] = ApprovalRule(refer, approval.expires.total_seconds() if approval.expires else None)
+            if refer is None and approval.expires:
+                expiry = expiry or PauseExpiry(self.host, self.referrals, target)
+                rules[key] = ApprovalRule(None, approval.expires.total_seconds(), expiry.add)
+            else:
+                rules[key] = ApprovalRule(refer)
         return rules
 
     async def _file(self, approval: Approval, id: str) -> dict[str, Any]:
