@@ -3,13 +3,15 @@
 import asyncio
 import json
 from collections import Counter, defaultdict
+from dataclasses import replace
 from datetime import date
+from functools import partial
 
 from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
 
 from agentfn import Limits, Unavailable, current_turn
 from agentfn.addons.limits import install, ledger
-from agentfn.addons.limits.standing import Standing
+from agentfn.addons.limits.standing import UsageSnapshot
 from agentfn.clock import DAY
 from agentfn.threads.records import UPKEEP
 from tests.faults.audit import _Audit, _drain, require
@@ -49,16 +51,23 @@ class MeteredWorld(World):
     def __init__(self, seed=0, *, limits=ROOMY, workflows=False, hooks=True):
         super().__init__(seed, workflows=workflows, hooks=True)
         self.limits, self.charged, self.events = limits, Counter(), []
+        self.offered = defaultdict(set)
+        """For each owner, the turns that the outbox has asked to have counted."""
         self._clerk.client = _Charging()
         self._clerk.client.witness = self
 
     def start(self, **arguments):
         host = (instance := super().start(**arguments)).host
         install(host, self.limits)
-        host.records_usage = True
+        host.records_usage, handlers = True, host._engine.hooks.handlers
+        handlers["usage"] = replace(handlers["usage"], run=partial(self._count, handlers["usage"].run))
         host.add_webhook("https://receiver.example/", secret=SECRET)
         host.webhooks._sender.post = self._receive
         return instance
+
+    async def _count(self, count, follow_up):
+        self.offered[follow_up.caller.id].add(follow_up.turn.id)
+        await count(follow_up)
 
     async def _receive(self, url, body, headers):
         await self.think()
@@ -89,16 +98,18 @@ class _MeteredAudit(_Audit):
 
     async def _each_turn_counts_once(self):
         await asyncio.sleep(3 * LEASE)
+        missed = self.world.began.difference(*self.world.offered.values())
+        require(not missed, "Counted once: nothing counted", missed)
         for owner in OWNERS:
             rows = [row async for row in self.host.usage.of(owner, date.min, date.max)]
             turns, tokens = sum(row.turns for row in rows), sum(row.output_tokens for row in rows)
-            ended = {turn.id for who, turn in self.world.followed["hook"] if who == owner}
-            require(turns == len(ended), "Counted once:", owner, "has", turns, "turns for", ended)
+            ended = self.world.offered[owner]  # One that was cancelled before it began may count, or not.
+            require(len(ended & self.world.began) <= turns <= len(ended), "Counted once:", turns, "turns for", ended)
             answered = {turn.id: turn for turn in self.stored.values() if self.sent[turn.label].owner == owner}
             least = sum(turn.usage.output_tokens for turn in answered.values() if turn.status == "completed")
             require(least <= tokens <= self.world.charged[owner], "Counted once:", owner, "has", tokens, "tokens.")
 
-            standing = await Standing.read(ledger.rows_of(self.host, ledger.owner_id(owner)), ())
+            standing = await UsageSnapshot.read(ledger.rows_of(self.host, ledger.owner_id(owner)), ())
             held = standing.refusal([Limits(concurrent=1)], "", self.host.clock.now(), new_turn=True)
             require(held is None, "Shares are freed:", owner, "has", standing.shares)
             budget = sum(sum(total.months.values()) for total in standing.owner)

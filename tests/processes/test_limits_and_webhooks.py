@@ -32,6 +32,7 @@ async def used(caller):
     return sum(row["turns"] for row in rows), sum(row["output_tokens"] for row in rows)
 
 
+@pytest.mark.parametrize("store_env", ["sqlite", "azure", "dynamodb", "postgres"], indirect=True)
 async def test_a_burst_at_a_limit_200_turns_under_a_high_one_and_a_kill(serve, store_env, model):
     # An emulator on a busy machine can take longer than a short lease over 200 turns' renewals.
     patient = {**store_env, **model.env, **SETTINGS, "AGENTFN_LEASE_SECONDS": "60"}

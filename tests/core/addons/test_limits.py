@@ -32,9 +32,9 @@ async def refusal(host, caller=ALICE, **arguments):
     return raised.value
 
 
-async def test_turns_per_minute_are_exact_across_instances_and_a_refusal_stores_nothing(on_each_store, take):
+async def test_turns_per_minute_are_exact_across_instances_and_a_refusal_stores_nothing(instances, take):
     now = Time()
-    hosts = [await start(on_each_store, Limits(turns_per_minute=3), clock=now.clock) for _ in range(2)]
+    hosts = [await start(instances, Limits(turns_per_minute=3), clock=now.clock) for _ in range(2)]
     await take(hosts[0], "a", "hi", caller=ALICE)
     now.ahead += 30
     for host in hosts:

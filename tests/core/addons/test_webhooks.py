@@ -43,8 +43,8 @@ def kinds(receiver):
     return [event["type"] for event in receiver.events]
 
 
-async def test_an_event_names_the_turn_and_holds_no_content(on_each_store, receiver, take):
-    host = await start(on_each_store, receiver.url)
+async def test_an_event_names_the_turn_and_holds_no_content(instances, receiver, take):
+    host = await start(instances, receiver.url)
     turn = await take(host, "a", "marzipan", caller=Caller("alice", "carol"), thread="marzipan")
     await drained(host)
     (event,) = receiver.events
@@ -91,6 +91,15 @@ async def test_a_callers_own_approval_is_requested_and_decided(instances, receiv
     requested, decided = receiver.events
     assert (requested["type"], requested["data"]["id"]) == ("approval.requested", asked)
     assert (decided["type"], decided["data"]["id"], decided["data"]["status"]) == ("approval.decided", asked, status)
+
+
+async def test_a_refusal_by_a_new_message_is_announced_even_if_the_turn_that_asked_has_gone(instances, receiver):
+    host = await start(instances, receiver.url, events=["approval.decided"])
+    paused = await host.run("a", "/call refund", caller=ALICE, thread="t")
+    await host.run("a", "never mind", caller=ALICE, thread="t")
+    await host.space(ALICE).delete_turn(paused.id)
+    await run_queued(host)
+    assert [event["data"]["id"] for event in receiver.events] == [paused.pauses[0].id]
 
 
 async def test_an_add_on_sends_an_event_of_its_own_from_a_follow_up(instances, receiver):

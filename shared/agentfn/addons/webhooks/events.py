@@ -62,7 +62,10 @@ async def _decisions(host: Host, follow_up: FollowUp) -> dict[str, bool]:
     turn = follow_up.turn
     later = {pause: answer for pause, answer in turn.answers.items() if pause not in follow_up.approvals}
     if later and turn.stored and turn.parent_id:
-        with contextlib.suppress(NotFound, Forbidden):  # A workflow's request may be answered with a bool too.
+        with contextlib.suppress(NotFound, Forbidden):
+            if host.target(turn.target).kind == "agent":
+                return {**follow_up.approvals, **later}
+            # A workflow's own request may be answered with a bool too, so only the turn that asked can tell.
             asked = (await host.space(follow_up.caller).turn(turn.parent_id)).pauses
             later = {pause.id: later[pause.id] for pause in asked if pause.kind == "approval" and pause.id in later}
             return {**follow_up.approvals, **later}
