@@ -6,7 +6,7 @@ import functools
 import pytest
 from agent_framework import Message
 
-from agentfn import NotFound, TurnFailed, Unavailable
+from agentfn import Forbidden, NotFound, Reply, TurnFailed, Unavailable
 from agentfn.threads.thread import Change, Thread
 from tests.faults.clients import caller
 from tests.faults.contents import contents
@@ -265,3 +265,32 @@ async def test_a_cancel_on_the_same_instance_stops_a_foreground_turn_at_once(wor
     await asyncio.sleep(0.1)
     await host.space(ALICE).cancel((await host.space(ALICE).thread("t")).open_turn_ids[0])
     assert (await asyncio.wait_for(running, 0.1)).status == "cancelled"
+
+
+@staged
+async def test_a_reply_that_is_due_on_a_deleted_thread_is_cleared_after_its_name_is_used_again(world):
+    host = world.start(worker=False).host
+    await say(host, "old", background=True, reply=Reply("post", "home"))
+    await host.space(ALICE).delete_thread("t", "clerk")
+    await say(host, "new")
+    await host.work(world.queue.messages.pop().text)
+    assert (world.outbox, world.delivered) == ([], [])
+
+
+@staged
+async def test_a_retry_on_an_instance_that_remembers_a_deleted_thread_is_not_taken_for_deleted(world):
+    stale, other = world.start().host, world.start().host
+    await say(stale, "old")
+    await other.space(ALICE).delete_thread("t", "clerk")
+    paused = await say(other, "new x refund")
+
+    @other.before_turn
+    async def refuse_slowly(*_):
+        await asyncio.sleep(1)
+        raise Forbidden("Not on this instance.")
+
+    answer = {"parent": paused.id, "answers": {paused.pauses[0].id: True}, "idempotency_key": "k"}
+    first = asyncio.create_task(say(other, None, **answer))
+    await asyncio.sleep(0.5)
+    assert (await say(stale, None, **answer)).status == "completed"
+    assert isinstance(first.exception(), Forbidden)

@@ -226,7 +226,9 @@ async def _clean_up(engine: Engine, thread: Thread, ref: TurnRef, dispatch: Disp
     here = live and head is not None and ref.position <= head.last and not head.entry(ref.position)
     if here:
         await wake_next(engine, thread)
-    rows = None if here and head and not head.follow_ups else await outbox.rows_of(thread, ref)
+    # The head says whether its own turns have follow-ups, and nothing of those of an earlier thread with its name.
+    row = await thread.turn(ref.position) if here and head and not head.follow_ups else None
+    rows = None if row and row.nonce == ref.nonce else await outbox.rows_of(thread, ref)
     again_in = await run_due(engine, thread, ref, rows, dispatch.handlers() if dispatch else {}) if rows else None
     if rows is None or any(map(outbox.is_marker, rows)):
         if here and head and thread.head and thread.head.generation == head.generation:

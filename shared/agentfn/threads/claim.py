@@ -222,7 +222,8 @@ class _Claim:
             row = await self.thread.turn(first.position)
             if row is None or (runs_again(row) if self.request.retries_failure else row.abandoned):
                 return True
-        raise Repeat(TurnRef(self.thread.id, first.position, first.nonce), head)
+        # The head may be a remembered one, of an earlier thread with this name.
+        raise Repeat(TurnRef(self.thread.id, first.position, first.nonce), await self.thread.refresh() or head)
 
     async def _branch_from(self, head: Head) -> int | None:
         parent = self.request.parent
