@@ -9,8 +9,11 @@ from msgspec.structs import replace
 
 from agentfn.errors import NotFound
 from agentfn.messages import decode_messages, encode_messages
+from agentfn.targets import hosted
 from agentfn.threads.records import TurnRow
 from agentfn.turn import File, Part, Reasoning, Text, ToolCall, ToolResult
+
+_HOSTED = hosted.CALLS | hosted.RESULTS
 
 
 def no_such_item() -> NotFound:
@@ -70,6 +73,8 @@ def _content_of(contents: list[Content], parts: list[Part], part: Part) -> list[
         return [content for content in contents if _holds_file(content, part.uri)][index : index + 1]
     if not isinstance(part, ToolCall | ToolResult):
         return []
+    if found := [each for each in contents if each.call_id == part.call_id and each.type in _HOSTED]:
+        return found
     kind = "function_call" if isinstance(part, ToolCall) else "function_result"
     later = [each for each in parts if type(each) is type(part) and each.part > part.part]
     # Counted from the end, because an approved call is in the reply of the turn that asked, and not in this one.
@@ -87,8 +92,7 @@ def _without_tools_file(contents: list[Content], gone: File) -> dict[int, Conten
 
 
 def _holds_file(content: Content, uri: str) -> bool:
-    outputs = content.outputs if isinstance(content.outputs, list) else [content.outputs]
-    return any(getattr(each, "uri", None) == uri for each in (content, *outputs))
+    return any(each.uri == uri for each in (content, *hosted.outputs_of(content)))
 
 
 def _without_text(contents: list[Content], parts: list[Part], gone: Text | Reasoning) -> dict[int, Content | None]:

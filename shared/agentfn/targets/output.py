@@ -9,6 +9,7 @@ from agent_framework import Content
 from msgspec.structs import replace
 
 from agentfn.messages import PHASE, is_refusal
+from agentfn.targets import hosted
 from agentfn.targets.previews import Previews
 from agentfn.turn import Citation, File, Part, Reasoning, Restarted, Step, Text, ToolCall, ToolResult
 
@@ -76,6 +77,7 @@ class Output:
         self._running: dict[str, tuple[str, str, str | None]] = {}
         self._announced: set[str] = set()
         self._hidden: set[str] = set()
+        self._hosted: dict[str | None, Content] = {}
 
     @property
     def parts(self) -> list[Part]:
@@ -103,9 +105,10 @@ class Output:
                     self._result(content, author)
                 case "data" | "uri":
                     self._file(content, None)
-                case "image_generation_tool_result" | "code_interpreter_tool_result":
-                    outputs = content.outputs if isinstance(content.outputs, list) else [content.outputs]
-                    self.add(item for item in outputs if isinstance(item, Content) and item.uri)
+                case kind if kind in hosted.CALLS:
+                    self._hosted[content.call_id] = content
+                case kind if kind in hosted.RESULTS or kind == "image_generation_tool_result":
+                    self._hosted_result(content, author)
 
     def text(self, text: str, author: str | None = None, progress: bool = False) -> None:
         self._say(Content("text", text=text), author, progress)
@@ -206,6 +209,14 @@ class Output:
             for item in result.items or ():
                 if item.uri:
                     self._file(item, call_id)
+
+    def _hosted_result(self, result: Content, author: str | None) -> None:
+        """The call is shown with its result, since a stream has its arguments only by then."""
+        if hosted.is_final(result) and (call := self._hosted.pop(result.call_id, None)):
+            call_id, arguments = call.call_id or "", arguments_text(hosted.arguments_of(call))
+            self._add(ToolCall(self._next(), call_id, hosted.name_of(call), arguments, author))
+            self._add(ToolResult(self._next(), call_id, hosted.text_of(result), result.status == "failed"))
+        self.add(each for each in hosted.outputs_of(result) if each.uri)
 
     def _part_for(self, speaking: tuple[object, ...]) -> int:
         if self._speaking != speaking:

@@ -1,14 +1,15 @@
 """Anthropic's Messages API."""
 
 import base64
+import json
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from agent_framework import Annotation, ChatResponseUpdate, Content, Message
+from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message
 
 from agentfn.errors import Invalid
-from agentfn.messages import data_bytes
+from agentfn.messages import data_bytes, json_or_text
 from agentfn.models.providers.base import NEUTRAL, Options, Provider, Reader, is_inline, is_reasoning, media_type
 from agentfn.models.reports import unreadable
 from agentfn.targets import framework
@@ -16,14 +17,26 @@ from agentfn.transcript import with_contents
 
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _PDF = "application/pdf"
+_HOSTED = ("mcp_server_tool_call", "code_interpreter_tool_call")
+_WEB_RESULTS = ("web_search_tool_result", "web_fetch_tool_result")
+_OF_A_PAGE = ("title", "url", "error_code")
 _EFFORTS = {"none": "low", "minimal": "low"}
 
 
 class _AnthropicReader(Reader):
-    """A block's sources come before its text. Each is held until the block ends, so that it can cover that text."""
+    """A block's sources come before its text. Each is held until the block ends, so that it can cover that text.
+
+    The framework drops the streamed arguments of a remote MCP server's tool, and the code that the provider runs.
+    """
 
     def __init__(self) -> None:
         self._sources: list[Annotation] = []
+        self._hosted: Content | None = None
+        self._input: list[str] = []
+
+    def whole(self, response: ChatResponse[Any]) -> None:
+        for message in response.messages:
+            _complete_hosted(message.contents)
 
     def piece(self, update: ChatResponseUpdate) -> None:
         event: Any = update.raw_representation
@@ -31,8 +44,33 @@ class _AnthropicReader(Reader):
             if self._sources:
                 update.contents.insert(0, Content.from_text("", annotations=self._sources, merge_mode="append"))
                 self._sources = []
+            if self._hosted and isinstance(arguments := json_or_text("".join(self._input)), dict):
+                self._hosted.arguments = arguments
+            self._hosted, self._input = next((each for each in update.contents if each.type in _HOSTED), None), []
+            _complete_hosted(update.contents)
+        elif self._hosted and event.delta.type == "input_json_delta":
+            self._input.append(event.delta.partial_json)
         elif event.delta.type == "citations_delta":
             self._sources += update.contents.pop().annotations or ()
+
+
+def _complete_hosted(contents: list[Content]) -> None:
+    """The framework gives code and search results as Python's text for the SDK's objects, and marks no failure."""
+    for content in contents:
+        block: Any = content.raw_representation
+        if content.type == "code_interpreter_tool_call":
+            content.arguments = block.input
+        elif content.type == "mcp_server_tool_result" and block.is_error:
+            content.status = "failed"
+        elif content.type == "function_result" and block.type in _WEB_RESULTS:
+            # The model is sent back the block itself, which the framework keeps beside this text.
+            found = block.model_dump(mode="json", exclude_none=True, warnings=False)["content"]
+            pages = found if isinstance(found, list) else [found]
+            content.result = json.dumps([{name: each[name] for name in _OF_A_PAGE if name in each} for each in pages])
+            content.items, content.exception = (
+                [Content.from_text(content.result)],
+                getattr(block.content, "error_code", None),
+            )
 
 
 class Anthropic(Provider):

@@ -15,13 +15,18 @@ from agentfn.targets import framework
 from agentfn.transcript import with_contents
 
 _ENCRYPTED = "reasoning.encrypted_content"
+_ANNOUNCED_EARLY = ("mcp_server_tool_call", "search_tool_call")
 
 
 class _ResponsesReader(Reader):
-    """The framework drops a message's phase, and takes a response that failed for one that ended."""
+    """The framework drops a message's phase, and takes a response that failed for one that ended.
+
+    Of a hosted tool's call it drops the error and, in a stream, the arguments.
+    """
 
     def __init__(self) -> None:
         self._phase: str | None = None
+        self._hosted: dict[str | None, Content] = {}
 
     def whole(self, response: ChatResponse[Any]) -> None:
         raw: Any = response.raw_representation
@@ -29,15 +34,44 @@ class _ResponsesReader(Reader):
         phases = {item.id: getattr(item, PHASE, None) for item in raw.output if item.type == "message"}
         for message in response.messages:
             _mark(message.contents, phases.get(message.message_id))
+            message.contents = [each for content in message.contents for each in _with_a_result(content)]
 
     def piece(self, update: ChatResponseUpdate) -> None:
         event: Any = update.raw_representation
         if (kind := event.type) == "response.output_item.added":
             self._phase = getattr(event.item, PHASE, None)
+            self._hosted |= {each.call_id: each for each in update.contents if each.type in _ANNOUNCED_EARLY}
+        elif kind == "response.output_item.done" and (call := self._hosted.pop(event.item.id, None)):
+            _complete(call, event.item, update.contents)
         elif kind in ("response.failed", "response.completed"):
             _require_success(event.response)
         elif self._phase:
             _mark(update.contents, self._phase)
+
+
+def _complete(call: Content, item: Any, contents: list[Content]) -> None:
+    """Give a hosted call, which was announced before the model had written it, what its finished item says."""
+    call.status = call.status and item.status
+    if item.type == "mcp_call":
+        call.arguments = item.arguments
+        contents[:] = [_failure(item)] if item.error else contents
+    elif item.type == "file_search_call":
+        call.arguments = {"queries": item.queries}
+    elif item.action:
+        call.arguments = item.action.model_dump(mode="json", exclude_none=True)
+
+
+def _with_a_result(content: Content) -> list[Content]:
+    item: Any = content.raw_representation
+    failed = content.type == "mcp_server_tool_call" and item.output is None and item.error
+    return [content, _failure(item)] if failed else [content]
+
+
+def _failure(item: Any) -> Content:
+    said = item.error if isinstance(item.error, str) else item.error.model_dump_json(exclude_none=True)
+    result = Content.from_mcp_server_tool_result(item.id, output=[Content.from_text(said)])
+    result.status = "failed"
+    return result
 
 
 def _require_success(response: Any) -> None:
