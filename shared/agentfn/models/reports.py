@@ -20,7 +20,9 @@ def _words(*patterns: str) -> re.Pattern[str]:
 _TOO_LONG = _words(
     r"context[_ ](length|size|window|limit)",  # OpenAI, vLLM, DeepSeek, OpenRouter, llama.cpp, Ollama
     r"(prompt|input) (is )?too long",  # Anthropic, Bedrock
-    r"input token count.{0,40}exceeds",  # Gemini
+    r"(input|prompt) token count.{0,40}(exceeds|only supports)",  # Gemini, Vertex
+    r"`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",  # TGI, Together
+    r"range of input length|input length.{0,40}exceeds|prompt exceeds max",  # DashScope, SGLang, Z.ai
     r"maximum (prompt|model) length|model token limit|reduce the length of the messages",  # xAI, vLLM, Kimi, Groq
     r"(string|array)_above_max_length|request[_ ]too[_ ]large|payload size exceeds",
 )
@@ -28,7 +30,7 @@ _TOO_LONG = _words(
 _NO_QUOTA = _words(r"insufficient[_ ](quota|balance|credits)|credit balance|billing_(error|hard_limit)|usage limits")
 _WRONG_KEY = _words(r"api[_ ]key[_ ](not valid|invalid|expired)|invalid[_ ]api[_ ]key|valid api key")
 _NO_MODEL = _words(r"model_not_found|DeploymentNotFound|model not exist|not a valid model|invalid[_ ]model")
-_FILTERED = _words(r"content_filter|content_policy_violation|ResponsibleAIPolicy|content exists risk|was flagged as")
+_FILTERED = _words(r"content_filter|content_policy_violation|ResponsibleAIPolicy|content exists risk|flagged (as|for)")
 _IDENTIFIER = re.compile(r"[\w.:\[\]-]{1,100}", re.ASCII)
 _REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id")
 # An error inside a stream has no status of its own.
@@ -91,8 +93,10 @@ class Problem:
     @property
     def share_that_fits(self) -> float:
         """How much of a prompt that was too long to try next. It leaves room, so that the next turns fit as well."""
-        numbers = sorted({int(each) for each in re.findall(r"(?<![\w.-])\d{3,8}(?![\w-])", self.said)} - {self.status})
-        return 0.8 * numbers[-2] / numbers[-1] if len(numbers) > 1 else 0.6
+        said = re.sub(r"(?<=\d),(?=\d{3}\b)", "", self.said)  # As in 128,000.
+        numbers = sorted({int(each) for each in re.findall(r"(?<![\w.-])\d{3,8}(?![\w-])", said)} - {self.status})
+        # The two numbers may not be the limit and the size. To cut too little costs a call, but too much is remembered.
+        return max(0.8 * numbers[-2] / numbers[-1], 0.25) if len(numbers) > 1 else 0.6
 
     @property
     def retry_after(self) -> float | None:
@@ -110,7 +114,10 @@ class Problem:
     def transient(self) -> bool:
         if self.headers.get("x-should-retry") == "false" or self._no_quota:
             return False
-        lost = bool(re.search(r"Connect\w*Error|Disconnected", self.kinds)) and not self._timed_out
+        lost = (
+            bool(re.search(r"(Connect\w*|Read|Write|RemoteProtocol)Error|Disconnected", self.kinds))
+            and not self._timed_out
+        )
         return self.status in (408, 409, 429) or self.status >= 500 or lost
 
     @property

@@ -29,6 +29,7 @@ APPROVAL_STATE = "tool_approval"
 ATTRIBUTION = "_attribution"
 """The property with which the framework marks where it found a message. It is true of one run only."""
 
+_OPENAI_NAMES = ("_prepare_options", "_prepare_message_for_openai", "_parse_response_from_openai")
 PRIVATE_NAMES = {
     "agent_framework:FunctionTool": ("_invoke_function", "_invoke_sync_on_event_loop"),
     "agent_framework:RawAgent": ("_prepare_session_and_messages",),
@@ -44,14 +45,8 @@ PRIVATE_NAMES = {
     ),
     "agent_framework._mcp:MCPTool": ("_run_lifecycle_owner", "_close_on_owner", "_exit_stack"),
     "agent_framework._workflows._checkpoint_encoding": ("_RestrictedUnpickler", "_REGISTERED_CHECKPOINT_TYPE_KEYS"),
-    **{
-        f"agent_framework_openai:{client}": (
-            "_prepare_options",
-            "_prepare_message_for_openai",
-            "_parse_response_from_openai",
-        )
-        for client in ("RawOpenAIChatClient", "RawOpenAIChatCompletionClient")
-    },
+    "agent_framework_openai:RawOpenAIChatClient": _OPENAI_NAMES,
+    "agent_framework_openai:RawOpenAIChatCompletionClient": (*_OPENAI_NAMES, "_parse_response_update_from_openai"),
     "agent_framework_anthropic:RawAnthropicClient": ("_prepare_message_for_anthropic", "_process_message"),
     "agent_framework_gemini:RawGeminiChatClient": ("_convert_message_contents",),
 }
@@ -229,6 +224,18 @@ def see_replies(client: Any, see: Callable[[Any], None]) -> None:
         response = parse(raw, *arguments, **keywords)
         response.raw_representation = raw  # The Chat Completions client leaves it out.
         return response
+
+    setattr(client, name, seen)
+
+
+def see_chunks(client: Any, see: Callable[[Any], None]) -> None:
+    """Show `see` each chunk of a stream before this Chat Completions client reads it."""
+    name = _method_of(client, "_parse_response_update_from_openai")
+    parse = getattr(client, name)
+
+    def seen(chunk: Any) -> Any:
+        see(chunk)
+        return parse(chunk)
 
     setattr(client, name, seen)
 

@@ -108,6 +108,15 @@ class _Refused(Exception):
         (400, {"message": "Provider returned error", "metadata": {"raw": "prompt is too long: 9 > 8"}}, "context"),
         (400, [{"error": {"code": 400, "message": "The input token count (9) exceeds the maximum"}}], "context"),
         (429, {"code": "rate_limit_exceeded", "message": "Request too large for m on tokens per min"}, "context"),
+        (400, {"message": "the input token count is 135538 but model only supports up to 131072"}, "context"),
+        (422, {"error": "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096."}, "context"),
+        (
+            400,
+            {"message": "InternalError.Algo.InvalidParameter: Range of input length should be [1, 30720]"},
+            "context",
+        ),
+        (400, {"message": "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens)."}, "context"),
+        (403, {"message": 'm requires moderation. Your input was flagged for "harassment".'}, "content_filter"),
         (413, "<html>Request Entity Too Large</html>", "context"),
         (402, {"message": "Insufficient Balance"}, "insufficient_quota"),
         (404, {"code": "DeploymentNotFound", "message": "The API deployment does not exist."}, "model_unknown"),
@@ -118,6 +127,32 @@ class _Refused(Exception):
 )
 def test_the_wording_of_other_servers_is_understood(status, body, code):
     assert problem_of(_Refused(status, body)).meaning.code.startswith(code)
+
+
+@pytest.mark.parametrize(
+    ("said", "share"),
+    [
+        ("prompt is too long: 250000 tokens > 200000 maximum", 0.64),
+        ("The prompt has 160,000 tokens, and the context window is 128,000.", 0.64),
+        ("The prompt is over the context window of 128,000 tokens.", 0.6),
+        ("The prompt is over the context window of 128000 tokens (error 1261).", 0.25),
+    ],
+)
+def test_the_numbers_in_a_refusal_never_cut_a_whole_thread_away(said, share):
+    assert problem_of(_Refused(400, {"message": said})).share_that_fits == pytest.approx(share)
+
+
+async def test_a_connection_that_is_lost_before_the_reply_is_tried_again(provider, say, model, monkeypatch):
+    read, lost = model._read, []
+
+    def lose_the_first(*arguments):
+        if not lost:
+            lost.append(True)
+            raise ConnectionAbortedError
+        return read(*arguments)
+
+    monkeypatch.setattr(model, "_read", lose_the_first)
+    assert (await say(await provider.start(), "hi")).text == "heard: hi"
 
 
 def test_a_report_holds_no_sentence():

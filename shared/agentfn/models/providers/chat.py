@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import groupby
 from typing import Any
 
@@ -31,6 +31,7 @@ EXTRA = "extra_content"
 _FIELDS = ("reasoning_content", "reasoning")
 _FIELD = "field"
 """The property of a reasoning content that says under which of those it came."""
+_YEAR_5000 = 95_617_584_000
 _AUDIO = ("audio/wav", "audio/x-wav", "audio/wave", "audio/mp3", "audio/mpeg")
 _ALWAYS_REASONING, _SIGNATURES, _OLD_MAX = "reasoning in every message", "signed calls", "max_tokens by its old name"
 
@@ -42,6 +43,7 @@ class _ChatReader(Reader):
         self._details: list[dict[str, Any]] = []
         self._first_details: Content | None = None
         self._calls: dict[str | None, Content] = {}
+        self._ending: Any = None
 
     def whole(self, response: ChatResponse[Any]) -> None:
         raw: Any = response.raw_representation
@@ -55,6 +57,11 @@ class _ChatReader(Reader):
             # Most pieces are plain text, which the framework has read.
             if (delta := choice.delta) and (delta.model_extra or delta.tool_calls or not update.contents):
                 self._read(choice, delta, update.contents, streamed=True)
+        if update.finish_reason:
+            # A gateway may close a stream with a `stop` of its own, after the model's `length` or `error`.
+            if self._ending and update.finish_reason == "stop":
+                update.finish_reason = self._ending
+            self._ending = update.finish_reason
 
     def end(self) -> bool:
         if self._first_details:
@@ -201,9 +208,35 @@ class ChatCompletions(Provider):
                 _give_back(message, sent, quirks)
 
         framework.edit_requests(client, edit_request)
-        framework.see_replies(client, require_reply)
+        framework.see_replies(client, _check_reply)
+        framework.see_chunks(client, _chunk_mender())
         if not (client.response_parser and client.message_preparer):  # With both, the app sees to this itself.
             framework.edit_messages(client, edit_message, before=_without_reasoning)
+
+
+def _check_reply(raw: Any) -> None:
+    require_reply(raw)
+    _mend_time(raw)
+
+
+def _mend_time(raw: Any) -> None:
+    """The framework raises if a reply has no time, or has it in milliseconds. Nothing here reads it."""
+    if not (isinstance(raw.created, int) and 0 <= raw.created < _YEAR_5000):
+        raw.created = 0
+
+
+def _chunk_mender() -> Callable[[Any], None]:
+    """For one stream. The framework begins another message wherever the id changes, as some servers' does each time."""
+    first_id = None
+
+    def mend(chunk: Any) -> None:
+        nonlocal first_id
+        first_id = first_id or chunk.id
+        if chunk.id != first_id:
+            chunk.id = first_id
+        _mend_time(chunk)
+
+    return mend
 
 
 def _alternating(sent: list[dict[str, Any]]) -> list[dict[str, Any]]:
