@@ -180,6 +180,8 @@ class Turn:
     cut_short: Literal["length", "content_filter"] | None = None
     left_out: int = 0
     """How many of the oldest turns the model was not sent, because its context had no room for them."""
+    first_to_leave_out: bool = False
+    """It left turns out, and no earlier turn did. A chat can say so once, here."""
     error: AgentfnError | None = None
     cause: str | None = None
     """For a failed turn from `Space.turn`: each exception's type and place, and what the provider called its error."""

@@ -42,6 +42,8 @@ def calls(address: Address, turn: Turn) -> list[Call]:
         said += _notice(address, _CUT_SHORT[turn.cut_short])
     if not said and not turn.pauses:
         said = _notice(address, "Done, with nothing to say.")
+    if turn.first_to_leave_out:
+        said += _notice(address, notices.OUTGROWN)
     return [*_mark_pressed(address), *said, *_questions(address, turn)]
 
 

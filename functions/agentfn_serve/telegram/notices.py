@@ -7,6 +7,7 @@ UNREADABLE = "I can read text, photos and documents, but not this kind of messag
 ANONYMOUS = "I cannot tell who sent that. Please write as yourself, and not as a group or a channel."
 NEW_ALONE = "Send /new by itself, and then your message."
 NOT_YOURS = "Only the person who was asked can answer this, while their conversation is kept."
+OUTGROWN = "This conversation has grown too long for me to read all of it, so I no longer see its oldest messages."
 ANSWERED = "This is no longer waiting for an answer."
 
 _BY_CODE = {

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from agent_framework import Message
+from msgspec.structs import replace
 
 from agentfn import limits
 from agentfn.errors import Invalid
@@ -58,6 +59,10 @@ class Trimming:
 
     def cut(self, input: Sequence[Message]) -> Cut | None:
         """What the turn stores, so that the next one need not be refused to learn the same."""
+        cut = self._latest_cut(input)
+        return cut and replace(cut, first=not any(row.cut for row in self._turn.past.turns))
+
+    def _latest_cut(self, input: Sequence[Message]) -> Cut | None:
         if not self._window.left_out:
             return self._cut
         if self._window.adopts:

@@ -260,6 +260,8 @@ class Cut(Struct, frozen=True, array_like=True):
     position: int
     index: int
     turns: int
+    first: bool = False
+    """No earlier turn had a cut."""
 
 
 class TurnRow(Record, frozen=True, kw_only=True):

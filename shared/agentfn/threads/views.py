@@ -34,6 +34,7 @@ def ended_turn(thread: str, target: str, row: TurnRow) -> Turn:
         usage=row.usage,
         cut_short=row.cut_short,
         left_out=row.cut.turns if row.cut else 0,
+        first_to_leave_out=bool(row.cut and row.cut.first),
         error=_error(row.failure) if row.failure else None,
         answers=_json(row.answers),
         shared=_json(row.shared),

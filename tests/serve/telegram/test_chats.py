@@ -21,6 +21,16 @@ def test_an_answers_sources_follow_it(bot):
     assert [chat.reply().text, chat.reply().text] == ["Six.", "Sources:\nTides https://example.com/t"]
 
 
+def test_a_chat_is_told_once_that_its_oldest_messages_are_left_out(bot, model):
+    chat, long = bot.chat(), "word " * 400 + "\n/say "
+    assert chat.ask(long + "one").text == "one"
+    model.context = model.requests[-1].tokens + 100
+    chat.send(long + "two")
+    assert chat.reply().text == "two"
+    assert "no longer see its oldest messages" in chat.reply().text
+    assert [chat.ask(text).text for text in ("/say three", long + "four", "/say five")] == ["three", "four", "five"]
+
+
 def test_an_update_delivered_again_during_a_slow_turn_gives_one_run_and_one_reply(bot, model):
     chat, gate = bot.chat(), model.gate("slow")
     update = chat.send("/gate slow\n/say done")
