@@ -94,9 +94,9 @@ class Problem:
     def share_that_fits(self) -> float:
         """How much of a prompt that was too long to try next. It leaves room, so that the next turns fit as well."""
         said = re.sub(r"(?<=\d),(?=\d{3}\b)", "", self.said)  # As in 128,000.
-        numbers = sorted({int(each) for each in re.findall(r"(?<![\w.-])\d{3,8}(?![\w-])", said)} - {self.status})
-        # The two numbers may not be the limit and the size. To cut too little costs a call, but too much is remembered.
-        return max(0.8 * numbers[-2] / numbers[-1], 0.25) if len(numbers) > 1 else 0.6
+        found = set(re.findall(r"(?<![\w.-])\d{3,8}(?![\w-])", said)) - {str(self.status), self.report.code}
+        numbers = sorted(map(int, found))
+        return 0.8 * numbers[-2] / numbers[-1] if len(numbers) > 1 else 0.6
 
     @property
     def retry_after(self) -> float | None:

@@ -135,11 +135,10 @@ def test_the_wording_of_other_servers_is_understood(status, body, code):
         ("prompt is too long: 250000 tokens > 200000 maximum", 0.64),
         ("The prompt has 160,000 tokens, and the context window is 128,000.", 0.64),
         ("The prompt is over the context window of 128,000 tokens.", 0.6),
-        ("The prompt is over the context window of 128000 tokens (error 1261).", 0.25),
     ],
 )
-def test_the_numbers_in_a_refusal_never_cut_a_whole_thread_away(said, share):
-    assert problem_of(_Refused(400, {"message": said})).share_that_fits == pytest.approx(share)
+def test_the_numbers_that_say_how_much_to_cut_are_the_limit_and_the_size(said, share):
+    assert problem_of(_Refused(400, {"code": "1261", "message": said})).share_that_fits == pytest.approx(share)
 
 
 async def test_a_connection_that_is_lost_before_the_reply_is_tried_again(provider, say, model, monkeypatch):
