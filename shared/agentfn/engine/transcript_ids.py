@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 import msgspec
 from agent_framework import Message
@@ -70,6 +70,13 @@ class Stored:
         rest = list(dropwhile(lambda pair: pair[0] != name, self.marks_by_id.items()))[1:]
         return [mark for _, mark in rest if mark[0] == "u"]
 
+    def has_reply(self, message: Message) -> bool:
+        """Whether an assistant message has the words of one in this turn's input or output."""
+        if mark_of(message) in self.marks:
+            return True
+        texts = [part.text for part in _parts(self.row.output) if isinstance(part, Text) and not part.progress]
+        return bool(text := _text(message)) and text in (*texts, "".join(texts))
+
     def was_changed(self, message: Message) -> bool:
         """Whether a message that has one of this turn's ids now says something else."""
         name = message.message_id or ""
@@ -115,11 +122,13 @@ def owners_by_id(turns: Sequence[Stored], transcript: Sequence[Message]) -> dict
     by_nonce = {turn.row.nonce: number for number, turn in enumerate(turns)}
     by_hash = {name: number for number, turn in enumerate(turns) for name in turn.marks_by_id}
     uses, owners = Counter(message.message_id for message in transcript), {}
+    # A page starts each time with the same greeting, so that shows nothing about which turns the page still holds.
+    greeting = len(list(takewhile(lambda message: message.role == "assistant", transcript)))
     for index, message in enumerate(transcript):
         if name := message.message_id:
             # An `item_id` ends in its turn's nonce and a suffix. Parsing each id would double the cost of this loop.
             number = by_nonce.get(name.rpartition("_")[0][-_NONCE_LENGTH:])
-            if number is None and uses[name] == 1:
+            if number is None and uses[name] == 1 and index >= greeting:
                 number = by_hash.get(_hash(name))
             if number is not None:
                 owners[index] = number

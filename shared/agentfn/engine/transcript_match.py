@@ -154,6 +154,8 @@ class _Comparison:
         start, after = self._last_known(standing)
         unknown = self._unknown_from(start)
         found = _in_order(unknown, self._said(after, standing)) if unknown else {}
+        if not (found or start) and self._transcript and (first := self._transcript[0]).role == "assistant":
+            return 1 if any(turn.has_reply(first) for turn in reversed(self._turns[:standing])) else 0
         return max(found, default=start - 1) + 1
 
     def is_rewritten(self, index: int) -> bool:

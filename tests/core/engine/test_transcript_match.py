@@ -248,3 +248,33 @@ async def test_an_approval_that_came_as_a_tool_result_cannot_be_changed(send):
     assert (await send([*start, result(pause, "true")])).text == "results: refunded"
     with pytest.raises(Conflict, match="first answer is final"):
         await send([*start, result(pause, "false")])
+
+
+def greeting(text="Welcome."):
+    return Message("assistant", [text], message_id="greeting")
+
+
+@pytest.mark.parametrize(("words", "added"), [("Welcome.", []), ("Good evening.", ["Good evening."])])
+async def test_a_page_that_starts_again_from_its_greeting_drops_no_turn(send, words, added):
+    one = await send([greeting(), u("one", "1")])
+    two = await send([greeting(), u("one", "1"), a(one), u("two", "2")])
+    three = await send([greeting(words), u("three", "3")])
+    assert (three.text, stored(three)) == ("heard: one | two | three", [*added, "three"])
+    four = await send([greeting(words), u("three", "3"), a(three), u("four", "4")])
+    assert (four.text, stored(four)) == ("heard: one | two | three | four", ["four"])
+    five = await send([greeting(), u("one", "1"), a(one), u("two", "2"), a(two), u("five", "5")])
+    assert (five.text, stored(five)) == ("heard: one | two | three | four | five", ["five"])
+
+
+async def test_a_greeting_that_keeps_its_id_doubles_no_renamed_message_and_outlasts_an_edit(send):
+    one = await send([greeting(), u("one", "1")])
+    renamed = [greeting(), u("one", "a"), Message("assistant", [one.text], message_id="b"), u("two", "c")]
+    assert stored(await send(renamed)) == ["two"]
+    edited = await send([greeting(), u("un", "1")])
+    assert (edited.parent_id, stored(edited)) == (None, ["Welcome.", "un"])
+
+
+async def test_the_last_reply_under_a_new_id_is_not_stored_twice(send):
+    one = await send([u("one", "1")])
+    assert stored(await send([Message("assistant", [one.text], message_id="new"), u("two", "2")])) == ["two"]
+    assert stored(await send([Message("assistant", ["Other."], message_id="b"), u("x", "3")])) == ["Other.", "x"]
