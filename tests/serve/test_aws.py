@@ -6,7 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import openai
 import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
 
+from tests.serve.mcp.clients import Person, accept
 from tests.support.aws_lambda import FunctionError, Lambda, http_event
 from tests.support.platforms import AUTH_ENV, AUTH_HEADERS, KEY, openai_client, provisioned
 from tests.support.process import wait_until
@@ -139,6 +142,23 @@ def test_an_a2a_subscription_ends_in_time_too(function, sqs, queue_name, monkeyp
         patch.setattr(function, "timeout", 3)
         assert "Get the task" in call(f"tasks/{task['id']}:subscribe").text
     assert function.pump(sqs, queue_name)
+
+
+async def test_an_mcp_2025_client_gets_a_pause_at_once_since_a_form_would_never_reach_it(function):
+    person = Person(accept(approve=True))
+    async with (
+        httpx2.AsyncClient(headers=AUTH_HEADERS, timeout=60) as http,
+        Client(
+            streamable_http_client(f"{function.url}/mcp", http_client=http), mode="legacy", elicitation_callback=person
+        ) as client,
+    ):
+        paused = (await client.call_tool(TARGET, {"message": '/call refund {"order": "A1"}'})).structured_content
+        assert (paused["status"], paused["pauses"][0]["name"], person.forms) == ("paused", "refund", [])
+        answer = {"type": "mcp_approval_response", "approval_request_id": paused["pauses"][0]["id"], "approve": True}
+        body = {"model": TARGET, "conversation": paused["thread_id"], "input": [answer]}
+        (await http.post(f"{function.url}/v1/responses", json=body)).raise_for_status()
+        result = await client.call_tool(TARGET, {"thread_id": paused["thread_id"]})
+    assert result.content[0].text.startswith("results: refunded A1")
 
 
 def test_a_response_over_the_limit_is_compressed(client):

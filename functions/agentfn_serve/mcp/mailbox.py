@@ -6,12 +6,13 @@ which the call looks at while it lasts. A call that ends at once never looks.
 
 import asyncio
 import contextlib
+import secrets
 import time
 from collections.abc import Awaitable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from agentfn import AgentfnError, Caller, Conflict, Host, digest, limits, poll_delays
+from agentfn import AgentfnError, Caller, Conflict, Host, OwnerRecord, digest, limits, poll_delays
 from agentfn_serve.mcp.rpc import Json
 
 T = TypeVar("T")
@@ -39,9 +40,13 @@ async def leave(host: Host, caller: Caller, to: str, message: Json) -> None:
         await records.write({to: message}, expect={} if message.get("cancelled") else {to: None})
     if arrival := _arrivals.get((asyncio.get_running_loop(), to)):
         arrival.set()
-    stale = [record.key async for record in records.list() if record.updated_at < time.time() - _STALE_SECONDS]
+    stale = [record.key async for record in records.list() if _is_stale(record)]
     if stale:
         await records.write(dict.fromkeys(stale[: limits.RECORDS_A_WRITE]))
+
+
+def _is_stale(record: OwnerRecord) -> bool:
+    return record.updated_at < time.time() - _STALE_SECONDS
 
 
 class Mailbox:
@@ -72,6 +77,12 @@ class Mailbox:
         finally:
             self._waiting = None
 
+    async def new_request_id(self) -> str:
+        """An id that no earlier answer has. A client that connects again may give another call the same address."""
+        with contextlib.suppress(AgentfnError):
+            await self._look()  # An answer that came too late would keep the next one out.
+        return f"{self.address}-{secrets.token_hex(8)}"
+
     async def answer(self, request_id: str) -> Json:
         """The client's response to this request of the server's."""
         while (message := await self._answers.get()).get("id") != request_id:
@@ -91,10 +102,11 @@ class Mailbox:
     async def _look(self) -> None:
         if (record := await self._records.get(self.address)) is None:
             return
-        if record.value.get("cancelled"):  # It stays until it is stale, which keeps out an answer that is on its way.
+        with contextlib.suppress(AgentfnError):  # Another look has taken it, or the next one will.
+            await self._records.write({self.address: None}, expect={self.address: record.version})
+        if not record.value.get("cancelled"):
+            self._answers.put_nowait(record.value)
+        elif not (self._cancelled or _is_stale(record)):
             self._cancelled = True
             if self._waiting:
                 self._waiting.reschedule(0)
-        else:
-            await self._records.write({self.address: None}, expect={self.address: record.version})
-            self._answers.put_nowait(record.value)

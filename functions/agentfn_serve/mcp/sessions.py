@@ -25,7 +25,7 @@ from agentfn_serve.web import Service
 
 HEADER = "mcp-session-id"
 _WITH_FORMS = "forms-"
-_FORM_ID = re.compile(r"([0-9a-f]{32})-\d+")
+_FORM_ID = re.compile(r"([0-9a-f]{32})-[0-9a-f]{16}")
 _SHARE_FOR_FORMS = 0.75
 """How much of a request's time a person may take. The rest is for the turn that their answer starts."""
 _DISMISSED: Json = {"action": "cancel"}
@@ -72,7 +72,6 @@ class _Conversation:
         self._now = asyncio.get_running_loop().time
         seconds = exchange.service.seconds(exchange.request)
         self._deadline, self._forms_end = self._now() + seconds, self._now() + seconds * _SHARE_FOR_FORMS
-        self._asked = 0
 
     async def messages(self) -> Messages:
         """The first is the result, if that needs no stream, and otherwise an empty list."""
@@ -114,8 +113,7 @@ class _Conversation:
     async def _ask(self, forms: dict[str, Json], responses: Json) -> AsyncGenerator[Json, None]:
         """Send each form in turn, and put its answer in `responses`. It stops at the first that is not answered."""
         for key, form in forms.items():
-            self._asked += 1
-            request_id = f"{self._mailbox.address}-{self._asked}"
+            request_id = await self._mailbox.new_request_id()
             yield {"jsonrpc": "2.0", "id": request_id, **form}
             try:
                 async with asyncio.timeout_at(self._forms_end):

@@ -122,3 +122,30 @@ def test_a_form_that_outlasts_its_call_is_withdrawn_and_the_pause_stands(serve, 
         wire = session.post(server, **session.call("bills", message=payment()[1])).text
     form, notice, result = (json.loads(line[6:]) for line in wire.splitlines() if line.startswith("data: "))
     assert (notice["params"]["requestId"], result["result"]["structuredContent"]["status"]) == (form["id"], "paused")
+
+
+def test_what_came_too_late_for_one_call_does_nothing_to_the_next_with_its_id(server, other, model):
+    """A client that connects again with its session id counts its requests from the start."""
+    session = Session(server)
+
+    def paying():
+        call = session.call("bills", message=payment()[1])
+        return server.http.stream("POST", "/mcp", json=call, headers=session.headers)
+
+    with paying() as response:
+        first = _form_in(lines := response.iter_lines())["id"]
+        session.post(other, id=first, result={"action": "cancel"})
+        assert _form_in(lines)["result"]["structuredContent"]["status"] == "paused"
+    session.post(other, id=first, result=accept(approve=True))
+    with paying() as response:
+        second = _form_in(lines := response.iter_lines())["id"]
+        session.post(other, id=second, result=accept(approve=False, reason="too dear"))
+        assert "too dear" in _form_in(lines)["result"]["content"][0]["text"]
+
+    with paying() as response:
+        _form_in(lines := response.iter_lines())
+        session.cancel(other)
+        assert not any(line.startswith("data: ") for line in lines)
+    with paying() as response:
+        session.post(other, id=_form_in(lines := response.iter_lines())["id"], result=accept(approve=True))
+        assert "time 1" in _form_in(lines)["result"]["content"][0]["text"]
