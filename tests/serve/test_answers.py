@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from agentfn import Host, Settings, model_client
 from agentfn_serve import asgi_app
+from tests.serve.agui.client import events_in
 from tests.serve.responses.rig import PIXEL
 
 URL = "https://example.com/tides"
@@ -122,6 +123,20 @@ async def test_mcp_and_ag_ui_carry_a_citation(http):
     assert result["content"][1]["text"] == f"Sources:\nTide tables {URL}"
     message, custom = await agui_custom(http, CITED)
     assert custom == [("citation", {"messageId": message, **SOURCE})]
+
+
+async def test_an_ag_ui_page_that_reloads_gets_its_files_sources_and_refusals_again(http):
+    async def run(*texts):
+        messages = [{"id": text, "role": "user", "content": text} for text in texts]
+        body = {"threadId": "t", "runId": uuid.uuid4().hex, "messages": messages}
+        return events_in((await http.post("/agui/a", json=body)).text)
+
+    live = [event for text in ("/call chart", CITED, "/refuse No.") for event in await run(text)]
+    _, snapshot, *custom, _ = await run()
+    (result,) = [each for each in snapshot["messages"] if each["role"] == "tool"]
+    assert [each["name"] for each in custom] == ["file", "citation", "refusal"]
+    assert custom[0]["value"].pop("afterMessageId") == result["id"]
+    assert custom == [event for event in live if event["type"] == "CUSTOM"]
 
 
 @streamed_or_not

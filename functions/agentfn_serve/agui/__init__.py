@@ -55,7 +55,8 @@ class _Run:
 
     async def _start(self, input: RunInput, encoder: Encoder) -> Response:
         space, target, messages = self.space, self.target, input.transcript()
-        if not (messages or input.resume) and (turns := await history(space, target, input.thread_id)):
+        if not (messages or input.resume or input.has_user_message()):
+            turns = await history(space, target, input.thread_id)
             encoder.not_shown = await count_left_out(space, turns)
             return encoder.reloaded(turns)
         resume = await read_resume(space, target, input, messages)

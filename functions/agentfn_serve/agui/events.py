@@ -11,7 +11,6 @@ from starlette.responses import Response
 from agentfn import (
     AgentfnError,
     CallPreview,
-    Citation,
     Ended,
     Event,
     File,
@@ -30,10 +29,10 @@ from agentfn import (
     paused_turn,
 )
 from agentfn_serve.agui.calls import DECLINED, CallIds
+from agentfn_serve.agui.custom import about, file_event
 from agentfn_serve.agui.inputs import RunInput
 from agentfn_serve.agui.interrupts import interrupt
-from agentfn_serve.agui.snapshot import messages_of
-from agentfn_serve.sources import source_fields
+from agentfn_serve.agui.snapshot import snapshot_of
 from agentfn_serve.web import as_text, sse
 
 _PROTOCOL_VERSION = "1.0"
@@ -91,11 +90,14 @@ class Encoder:
 
     def _as_it_stands(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
         """The events that end a run by giving the client the thread's messages, and what the thread waits for."""
-        outcome = _outcome(turns[-1]) if turns[-1].pauses else {"type": "success"}
+        outcome = _outcome(turns[-1]) if turns and turns[-1].pauses else {"type": "success"}
+        seen = {found[0] for each in self._sent if (found := locate_item(each.id or ""))} | {self._turn_id}
+        messages, custom = snapshot_of(turns, seen)
         partial = {"type": "CUSTOM", "name": "turns_not_shown", "value": self.not_shown}
         return [
             *([partial] if self.not_shown else []),
-            {"type": "MESSAGES_SNAPSHOT", "messages": [*self._input.own_messages(), *messages_of(turns)]},
+            {"type": "MESSAGES_SNAPSHOT", "messages": [*self._input.own_messages(), *messages]},
+            *custom,
             {"type": "RUN_FINISHED", **self.ids, "outcome": outcome},
         ]
 
@@ -114,7 +116,9 @@ class Encoder:
         if isinstance(event, Text | Reasoning):
             opening = b"" if event.part == self._part else self._close() + self._open(event)
             if isinstance(event, Text) and event.citations:
-                self._closing += b"".join([self._about(event, "citation", each) for each in event.citations])
+                self._closing += b"".join(
+                    [sse(about(self._turn_id, event, "citation", each)) for each in event.citations]
+                )
             return b"%s%s%s}\n\n" % (opening, self._delta, _json(event.text)) if event.text else opening
         if isinstance(event, SharedPreview):  # It may come in the middle of a message.
             return self._new_state(event.shared)
@@ -123,11 +127,6 @@ class Encoder:
     def _new_state(self, state: Any) -> bytes:
         before, self._state = self._state, state
         return b"" if state in (None, before) else sse({"type": "STATE_SNAPSHOT", "snapshot": state})
-
-    def _about(self, text: Text, name: str, source: Citation | None = None) -> bytes:
-        """AG-UI's messages have no field for a source or a refusal, so a custom event follows the message."""
-        value = {"messageId": item_id("rs" if text.progress else "msg", self._turn_id, text.part)}
-        return sse({"type": "CUSTOM", "name": name, "value": value | (source_fields(source) if source else {})})
 
     def _other(self, event: Event) -> bytes:
         match event:
@@ -143,9 +142,7 @@ class Encoder:
             case ToolResult():
                 return self._result(self._calls.latest(event.call_id), event.result, event.part)
             case File():
-                value = {"url": event.uri, "mimeType": event.media_type, "name": event.name}
-                value["toolCallId"] = self._calls.latest(event.call_id or "")
-                return sse({"type": "CUSTOM", "name": "file", "value": {k: v for k, v in value.items() if v}})
+                return sse(file_event(event, self._calls.latest(event.call_id or "")))
             case Step():
                 return self._step(event)
             case Ended(turn):
@@ -166,7 +163,7 @@ class Encoder:
         self._delta = b'data: {"type":"%s_CONTENT","messageId":"%s","delta":' % (kind.encode(), message_id.encode())
         self._closing = sse({"type": f"{kind}_END", **named})
         if isinstance(event, Text) and event.refusal:
-            self._closing += self._about(event, "refusal")
+            self._closing += sse(about(self._turn_id, event, "refusal"))
         if is_answer:
             author = {"name": event.author} if event.author else {}
             return sse({"type": "TEXT_MESSAGE_START", **named, "role": "assistant", **author})

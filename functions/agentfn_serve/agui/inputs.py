@@ -91,6 +91,10 @@ class RunInput(_Wire, frozen=True):
             return messages
         return _with_unknown_outcomes(messages, {tool.name for tool in self.tools or ()})
 
+    def has_user_message(self) -> bool:
+        """An empty one counts, so that it is refused and not taken for a page that loads."""
+        return any(entry.role.strip().lower() == "user" for entry in self.messages or ())
+
     def open_calls(self) -> list[Call]:
         """The calls that the client has been shown, and has no result for."""
         answered = {entry.tool_call_id for entry in self.messages or ()}

@@ -2,24 +2,29 @@
 
 import base64
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from agent_framework import Content, Message
 
-from agentfn import Pause, Reasoning, Text, ToolCall, ToolResult, Turn, data_bytes, item_id
+from agentfn import File, Pause, Reasoning, Text, ToolCall, ToolResult, Turn, data_bytes, item_id
 from agentfn_serve.agui.calls import DECLINED, CallIds
+from agentfn_serve.agui.custom import about, file_event
 from agentfn_serve.web import as_text
 
 Json = dict[str, Any]
 
 
-def messages_of(turns: Sequence[Turn]) -> list[Json]:
-    messages, asked = list[Json](), dict[str, Pause]()
+def snapshot_of(turns: Sequence[Turn], seen: Collection[str]) -> tuple[list[Json], list[Json]]:
+    """The messages of all the turns, and the custom events of those whose ids are not in `seen`."""
+    messages, events, asked = list[Json](), list[Json](), dict[str, Pause]()
     for turn in turns:
-        messages += [*_answers(turn, asked), *_input(turn, asked), *_output(turn, asked)]
+        messages += [*_answers(turn, asked), *_input(turn, asked)]
+        output, custom = _output(turn, asked, messages[-1]["id"] if messages else None)
+        messages += output
+        events += [] if turn.id in seen else custom
         asked |= {pause.id: pause for pause in turn.pauses}
-    return messages
+    return messages, events
 
 
 def _answers(turn: Turn, asked: dict[str, Pause]) -> Iterator[Json]:
@@ -72,8 +77,8 @@ def _part(content: Content) -> Json | None:
     }
 
 
-def _output(turn: Turn, asked: dict[str, Pause]) -> list[Json]:
-    messages, ids = list[Json](), CallIds(turn.id)
+def _output(turn: Turn, asked: dict[str, Pause], last_id: str | None) -> tuple[list[Json], list[Json]]:
+    messages, events, ids = list[Json](), list[Json](), CallIds(turn.id)
     numbers = itertools.count(1)
 
     def add_call(call: Json) -> None:
@@ -94,10 +99,16 @@ def _output(turn: Turn, asked: dict[str, Pause]) -> list[Json]:
                     add_call(_call(shown, part.name, part.arguments))
             case ToolResult():
                 messages.append(_result(item_id("out", turn.id, part.part), ids.latest(part.call_id), part.result))
+            case File():
+                follows = messages[-1]["id"] if messages else last_id
+                events.append(file_event(part, ids.latest(part.call_id or ""), follows))
+        if isinstance(part, Text):
+            events += [about(turn.id, part, "refusal")] if part.refusal else []
+            events += [about(turn.id, part, "citation", source) for source in part.citations]
     for pause in turn.pauses:
         if pause.id not in asked:
             add_call(_call(pause.id, pause.name, pause.arguments))
-    return messages
+    return messages, events
 
 
 def _call(call_id: str, name: str, arguments: str) -> Json:

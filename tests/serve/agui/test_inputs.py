@@ -48,7 +48,7 @@ def test_a_binary_part_from_before_1_0_reaches_the_model(http, model):
         ({"threadId": None}, "threadId"),
         ({"threadId": "t" * 257}, "`threadId` is past the limit of 256"),
         ({"runId": ""}, "runId"),
-        ({"messages": []}, "empty"),
+        ({"messages": [{"role": "user", "content": ""}]}, "empty"),
         ({"messages": "hello"}, "messages"),
         ({"messages": [{"role": "robot", "content": "hi"}]}, "`messages[0]` needs one of the roles"),
         ({"messages": [HELLO, {"role": "tool", "content": "1"}]}, "`messages[1]` is a tool's result"),

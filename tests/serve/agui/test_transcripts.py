@@ -64,6 +64,16 @@ def test_a_reloaded_page_can_give_a_frontend_result_and_edit_a_message_that_was_
     assert len(http.get(f"/v1/conversations/{talk.thread}/items?model=support").json()["data"]) == 6
 
 
+def test_a_new_page_loads_an_empty_thread_and_makes_none(chat, http, model):
+    talk = chat()
+    talk.add("system", "Be brief.")
+    own, run = list(talk.messages), talk.run()
+    assert run.kinds == ["RUN_STARTED", "MESSAGES_SNAPSHOT", "RUN_FINISHED"]
+    assert (talk.messages, run.last["outcome"], model.requests) == (own, {"type": "success"}, [])
+    assert http.get(f"/v1/conversations/{talk.thread}/items?model=support").status_code == 404
+    assert talk.say("hi").text == "heard: hi"
+
+
 def test_a_workflows_answer_is_reloaded_once(chat):
     talk = chat("review")
     talk.resume(talk.say("tea").interrupts[0], {"publish": True})
