@@ -1,10 +1,16 @@
+import contextlib
+
+import httpx2
+import openai
 import pytest
 from agent_framework import Agent
 
 from agentfn import model_client
 from agentfn.models import call
+from agentfn_serve import asgi_app
 from tests.support.hosts import ALICE, Instances
 
+KEY = "key-of-alice-0123456789abcdef"
 THINKING = {"thinking": {"type": "enabled", "budget_tokens": 1024}}
 FORMATS = ["responses", "chat", "anthropic", "gemini"]
 SERVERS = [f"chat:{name}" for name in ("deepseek", "mistral", "groq", "qwen", "gemma", "gemini", "openrouter")]
@@ -61,3 +67,10 @@ def say(request):
         return (await host.stream(target, input, caller=ALICE, **arguments).result()).unless_failed()
 
     return plain if request.param == "plain" else streamed
+
+
+@contextlib.asynccontextmanager
+async def client_of(provider):
+    app = asgi_app(await provider.start(settings={"API_KEYS": f"alice={KEY}"}))
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as http:
+        yield openai.AsyncOpenAI(base_url="http://127.0.0.1/v1", api_key=KEY, http_client=http, max_retries=0)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agentfn import Text, ToolCall, ToolResult
-from tests.core.models.conftest import on
+from tests.core.models.conftest import client_of, on
 from tests.support.hosts import ALICE
 from tests.support.model import anthropic, responses
 
@@ -115,3 +115,17 @@ async def test_a_hosted_call_goes_back_with_its_arguments_until_it_is_deleted(pr
     await host.space(ALICE).delete_part(turn.id, turn.output[0].part)
     await say(host, "/say Yes.", thread="t")
     assert not any(each in str(model.requests[-1].body) for each in ("high tide", "At six."))
+
+
+@on("responses", "anthropic")
+@pytest.mark.parametrize("kind", ["search", "failed"])
+async def test_a_responses_client_sees_the_call_and_can_send_it_back(provider, uses, kind):
+    uses(kind)
+    input = [{"role": "user", "content": "/say Six."}]
+    async with client_of(provider) as client:
+        async with client.responses.stream(model="a", input=input, store=False) as events:
+            output = (await events.get_final_response()).output
+        (call,) = [item for item in output if item.type == "mcp_call"]
+        assert (call.status == "failed", "high tide" in call.arguments) == (kind == "failed", True)
+        resent = [*input, *(item.to_dict(warnings=False) for item in output), {"role": "user", "content": "/say Yes."}]
+        assert (await client.responses.create(model="a", input=resent, store=False)).output_text == "Yes."

@@ -1,21 +1,15 @@
 """What a provider needs back, it gets back: on any instance, with stored and with resent transcripts."""
 
-import contextlib
-
-import httpx2
-import openai
 import pytest
 from agent_framework import Content, Message, tool
 from agent_framework.orchestrations import HandoffBuilder
 
 from agentfn import attached_reasoning
 from agentfn.models import call
-from agentfn_serve import asgi_app
-from tests.core.models.conftest import FORMATS, SERVERS, on
+from tests.core.models.conftest import FORMATS, SERVERS, client_of, on
 from tests.support.hosts import ALICE
 from tests.support.model.script import signature_of
 
-KEY = "key-of-alice-0123456789abcdef"
 WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {}}}
 SCRIPT = "/reason Which city?\n/comment One moment.\n/call weather\n/call weather"
 SIGNING = {
@@ -31,13 +25,6 @@ signing = pytest.mark.parametrize(("provider", "signature"), SIGNING.items(), in
 @tool(name="weather", approval_mode="always_require")
 def weather() -> str:
     return "rain"
-
-
-@contextlib.asynccontextmanager
-async def client_of(provider):
-    app = asgi_app(await provider.start(settings={"API_KEYS": f"alice={KEY}"}))
-    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as http:
-        yield openai.AsyncOpenAI(base_url="http://127.0.0.1/v1", api_key=KEY, http_client=http, max_retries=0)
 
 
 @on(*FORMATS, *SERVERS, "responses:no-reasoning")
