@@ -18,8 +18,9 @@ Json = dict[str, Any]
 def snapshot_of(turns: Sequence[Turn], seen: Collection[str]) -> tuple[list[Json], list[Json]]:
     """The messages of all the turns, and the custom events of those whose ids are not in `seen`."""
     messages, events, asked = list[Json](), list[Json](), dict[str, Pause]()
+    used = set[str]()
     for turn in turns:
-        messages += [*_answers(turn, asked), *_input(turn, asked)]
+        messages += [*_answers(turn, asked), *_input(turn, asked, used)]
         output, custom = _output(turn, asked, messages[-1]["id"] if messages else None)
         messages += output
         events += [] if turn.id in seen else custom
@@ -35,11 +36,13 @@ def _answers(turn: Turn, asked: dict[str, Pause]) -> Iterator[Json]:
             yield _result(item_id("out", turn.id, f"a{number}"), pause, DECLINED if declined else as_text(answer))
 
 
-def _input(turn: Turn, asked: dict[str, Pause]) -> Iterator[Json]:
+def _input(turn: Turn, asked: dict[str, Pause], used: set[str]) -> Iterator[Json]:
     # A workflow's answers open its input, and have already been shown as results.
     answers = sum(pause in asked and asked[pause].kind == "input" for pause in turn.answers)
     for index, message in list(enumerate(turn.input))[answers:]:
-        name = message.message_id or item_id("msg", turn.id, f"i{index}")
+        own = None if message.message_id in used else message.message_id  # A client files messages by id.
+        name = own or item_id("msg", turn.id, f"i{index}")
+        used.add(name)
         if message.role == "user" and (content := _user_content(message)):
             yield {"id": name, "role": "user", "content": content}
         elif message.role == "assistant" and message.contents:

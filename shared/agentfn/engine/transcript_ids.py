@@ -122,17 +122,21 @@ def owners_by_id(turns: Sequence[Stored], transcript: Sequence[Message]) -> dict
     by_nonce = {turn.row.nonce: number for number, turn in enumerate(turns)}
     by_hash = {name: number for number, turn in enumerate(turns) for name in turn.marks_by_id}
     uses, owners = Counter(message.message_id for message in transcript), {}
-    # A page starts each time with the same greeting, so that shows nothing about which turns the page still holds.
+    # A page's own replies, such as its greeting, have the same ids every time. Alone they show no turn that it holds.
+    held = set[int]()
     greeting = len(list(takewhile(lambda message: message.role == "assistant", transcript)))
     for index, message in enumerate(transcript):
         if name := message.message_id:
             # An `item_id` ends in its turn's nonce and a suffix. Parsing each id would double the cost of this loop.
             number = by_nonce.get(name.rpartition("_")[0][-_NONCE_LENGTH:])
+            is_pages_reply = number is None and message.role == "assistant"
             if number is None and uses[name] == 1 and index >= greeting:
                 number = by_hash.get(_hash(name))
             if number is not None:
                 owners[index] = number
-    return owners
+                if not is_pages_reply:
+                    held.add(number)
+    return {index: number for index, number in owners.items() if number in held}
 
 
 def _hash(text: str) -> str:

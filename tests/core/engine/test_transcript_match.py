@@ -274,6 +274,13 @@ async def test_a_greeting_that_keeps_its_id_doubles_no_renamed_message_and_outla
     assert (edited.parent_id, stored(edited)) == (None, ["Welcome.", "un"])
 
 
+async def test_a_pages_own_notice_that_keeps_its_id_drops_no_turn(send):
+    notice = Message("assistant", ["That failed."], message_id="notice")
+    two = await send([u("one", "1"), notice, u("two", "2")])
+    await send([u("one", "1"), notice, u("two", "2"), a(two), u("three", "3")])
+    assert (await send([u("four", "4"), notice, u("five", "5")])).text == "heard: one | two | three | four | five"
+
+
 async def test_the_last_reply_under_a_new_id_is_not_stored_twice(send):
     one = await send([u("one", "1")])
     assert stored(await send([Message("assistant", [one.text], message_id="new"), u("two", "2")])) == ["two"]

@@ -74,6 +74,17 @@ def test_a_new_page_loads_an_empty_thread_and_makes_none(chat, http, model):
     assert talk.say("hi").text == "heard: hi"
 
 
+def test_a_greeting_that_was_stored_twice_is_reloaded_under_two_ids(chat):
+    talk = chat()
+    for greeting in ("Good morning.", "Good evening."):
+        talk.messages = [{"id": "greeting", "role": "assistant", "content": greeting}]
+        talk.say("hi")
+    reloaded = chat(thread=talk.thread)
+    reloaded.run()
+    assert len({each["id"] for each in reloaded.messages}) == 6
+    assert reloaded.say("bye").text == "heard: hi | hi | bye"
+
+
 def test_a_workflows_answer_is_reloaded_once(chat):
     talk = chat("review")
     talk.resume(talk.say("tea").interrupts[0], {"publish": True})
@@ -133,6 +144,7 @@ class World:
     def __init__(self, http, model, seed):
         self.http, self.model, self.chance = http, model, random.Random(seed)
         self.thread, self.history, self.pages, self.log = uuid.uuid4().hex, [], [Page(), Page()], []
+        self.greeting = [{"id": "greeting", "role": "assistant", "content": "Welcome."}] * (seed % 2)
 
     def step(self):
         moves = [self.say] * 4 + [self.edit] * 3 + [self.other_protocol] * 2
@@ -143,7 +155,7 @@ class World:
 
     def say(self, page, text, id=None):
         message = {"id": id or uuid.uuid4().hex, "role": "user", "content": text}
-        events = self._run([*(each for _, messages, _ in page.turns for each in messages), message])
+        events = self._run([*self.greeting, *(each for _, messages, _ in page.turns for each in messages), message])
         pieces = [event for event in events if event["type"] == "TEXT_MESSAGE_CONTENT"]
         reply = {"id": pieces[0]["messageId"], "role": "assistant", "content": "".join(e["delta"] for e in pieces)}
         turn = Said(text, after=next((turn for turn, _, has_ids in reversed(page.turns) if has_ids), None))
@@ -180,6 +192,7 @@ class World:
     def reload(self, page, text):
         if self.history:
             (snapshot,) = [event["messages"] for event in self._run([]) if event["type"] == "MESSAGES_SNAPSHOT"]
+            snapshot = [each for each in snapshot if each.get("content") != "Welcome."]
             assert [each["role"] for each in snapshot] == [role for turn in self.history for role in turn.roles]
             rest = iter(snapshot)
             for other in self.pages:  # Two pages that go on from one transcript look like one page that edits.
@@ -213,6 +226,7 @@ class World:
         self.history.append(turn)
         request = self.model.requests[-1]
         assert request.texts("user") == [each.text for each in self.history], self.log
+        assert request.texts("assistant").count("Welcome.") <= 1, self.log
         assert len(request.texts("tool")) == sum("tool" in each.roles for each in self.history), self.log
 
 
