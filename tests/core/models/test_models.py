@@ -147,6 +147,15 @@ def test_anthropic_and_gemini_work_on_any_event_loop(model, api, header):
     assert model.requests[-1].headers[header].removeprefix("Bearer ") == "model-key"
 
 
+@pytest.mark.parametrize("api", ["anthropic", "gemini"])
+async def test_the_keys_of_other_programs_on_this_machine_are_not_sent(instances, model, set_env, api):
+    set_env(ANTHROPIC_AUTH_TOKEN="not-ours", ANTHROPIC_API_KEY="not-ours", GOOGLE_API_KEY="not-ours")
+    host = await instances.start(lambda: Agent(client=model_client(model.env_for(api))))
+    await host.run("a", "hi", caller=ALICE)
+    sent = str(model.requests[-1].headers)
+    assert ("model-key" in sent, "not-ours" in sent) == (True, False)
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "agentfn.models.anthropic_client", raising=False)
     monkeypatch.setitem(sys.modules, "agent_framework_anthropic", None)
