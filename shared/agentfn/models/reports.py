@@ -118,7 +118,7 @@ class Problem:
             bool(re.search(r"(Connect\w*|Read|Write|RemoteProtocol)Error|Disconnected", self.kinds))
             and not self._timed_out
         )
-        return self.status in (408, 409, 429) or self.status >= 500 or lost
+        return self.status in (408, 409, 429) or self.status >= 500 or lost or "ConnectTimeout" in self.kinds
 
     @property
     def meaning(self) -> AgentfnError | None:

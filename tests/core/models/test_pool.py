@@ -5,6 +5,7 @@ import asyncio
 import httpx2
 
 from agentfn.models.pool import PoolPerLoop
+from tests.support.hosts import ALICE
 
 
 async def test_a_crowd_of_streams_is_spread_over_small_pools_that_are_used_again():
@@ -24,3 +25,15 @@ async def test_a_crowd_of_streams_is_spread_over_small_pools_that_are_used_again
         for response in await asyncio.gather(*sending):
             await response.aclose()
     assert (len(made), len(set(made))) == (5, 1)
+
+
+async def test_a_connection_that_times_out_is_tried_again(instances, monkeypatch):
+    send, failures = PoolPerLoop.send, [httpx2.ConnectTimeout("")]
+
+    async def slow_to_connect(*arguments, **keywords):
+        if failures:
+            raise failures.pop()
+        return await send(*arguments, **keywords)
+
+    monkeypatch.setattr(PoolPerLoop, "send", slow_to_connect)
+    assert (await (await instances.start()).run("a", "hello", caller=ALICE)).text == "heard: hello"
