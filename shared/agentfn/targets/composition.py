@@ -13,12 +13,14 @@ from typing import Any
 
 from agent_framework import BaseChatClient, FunctionTool
 
+from agentfn.context import CURRENT
 from agentfn.errors import SetupError
 from agentfn.targets import framework
 
 _MOST_OBJECTS = 20_000
 _LARGEST_COLLECTION = 1000
 """A larger list or dict holds data, and not the parts of an agent."""
+_FIRST_TURN = "_agentfn_first_turn"
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _LIBRARIES = sys.stdlib_module_names | {"agentfn", "agentfn_serve"}
 
@@ -47,11 +49,30 @@ def refuse_shared_state(name: str, first: object, second: object) -> None:
     """Raise if two builds of a target have a workflow or an executor in common."""
     earlier = {id(part) for part in stateful_parts(first)}
     if (shared := next((part for part in stateful_parts(second) if id(part) in earlier), None)) is not None:
-        what = "workflow" if _is_workflow(shared) else f"executor `{shared.id}`"
-        raise SetupError(
-            f"`{name}` uses the same {what} in every turn, which would carry one caller's messages to the next. "
-            "Give the host a factory, and create it inside that factory."
-        )
+        raise _shared_between_turns(name, shared)
+
+
+def refuse_another_turns_workflow(workflow: Any) -> None:
+    """Raise if a workflow that is about to run, or one of its executors, has already run in another turn.
+
+    This catches what `parts_of` cannot see beforehand, such as a workflow that a tool builds once and then keeps.
+    """
+    if (turn := CURRENT.get(None)) is None:
+        return
+    for part in (workflow, *filter(_is_stateful_executor, getattr(workflow, "executors", {}).values())):
+        # The object's id is noted too, because a copy of it has the same attributes but its own state.
+        noted_on, turn_id = vars(part).get(_FIRST_TURN, (None, None))
+        if noted_on == id(part) and turn_id != turn.id:
+            raise _shared_between_turns(turn.target, part)
+        vars(part)[_FIRST_TURN] = id(part), turn.id
+
+
+def _shared_between_turns(name: str, part: Any) -> SetupError:
+    what = "workflow" if _is_workflow(part) else f"executor `{part.id}`"
+    return SetupError(
+        f"`{name}` uses the same {what} in every turn, which would carry one caller's messages to the next. "
+        "Give the host a factory, and create it inside that factory, or anew in each call of the tool that uses it."
+    )
 
 
 def refuse_nested_approvals(name: str, root: object) -> None:

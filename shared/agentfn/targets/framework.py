@@ -35,7 +35,8 @@ PRIVATE_NAMES = {
     "agent_framework:RawAgent": ("_prepare_session_and_messages",),
     "agent_framework:BaseChatClient": ("_inner_get_response",),
     "agent_framework:CachingSkillsSource": ("_cache_isolation_key_selector",),
-    "agent_framework:Workflow": ("_runner",),
+    "agent_framework._workflows._workflow:Workflow": ("_runner", "run"),
+    "agent_framework._workflows._functional:FunctionalWorkflow": ("run",),
     "agent_framework:WorkflowExecutor": ("_propagate_request",),
     "agent_framework:AgentExecutor": (
         "_build_invocation_messages",
@@ -142,6 +143,25 @@ def check_agents_as_they_start(check: Callable[[RawAgent[Any]], None]) -> None:
 def has_one_cache(source: Any) -> bool:
     """Whether a `CachingSkillsSource` gives every run the same skills."""
     return source._cache_isolation_key_selector is None
+
+
+def check_workflows_as_they_run(check: Callable[[Any], None]) -> None:
+    """Call `check` before every run of any workflow. An app that has not imported workflows has none to check."""
+    for module, name in (("workflow", "Workflow"), ("functional", "FunctionalWorkflow")):
+        if kind := getattr(sys.modules.get(f"agent_framework._workflows._{module}"), name, None):
+            _check_before_run(kind, check)
+
+
+@functools.cache
+def _check_before_run(kind: Any, check: Callable[[Any], None]) -> None:
+    run = kind.run
+
+    @functools.wraps(run)
+    def checked(workflow: Any, *arguments: Any, **keywords: Any) -> Any:
+        check(workflow)
+        return run(workflow, *arguments, **keywords)
+
+    kind.run = checked
 
 
 def close_mcp_with_its_loop() -> None:

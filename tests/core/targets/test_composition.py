@@ -4,7 +4,14 @@ import functools
 from types import SimpleNamespace
 
 import pytest
-from agent_framework import ToolApprovalMiddleware, WorkflowBuilder, WorkflowExecutor, tool
+from agent_framework import (
+    AgentExecutor,
+    ContextProvider,
+    ToolApprovalMiddleware,
+    WorkflowBuilder,
+    WorkflowExecutor,
+    tool,
+)
 from agent_framework.orchestrations import SequentialBuilder
 
 from agentfn import SetupError, Unavailable
@@ -172,3 +179,44 @@ async def test_a_nested_workflows_request_reaches_the_caller(instances, take):
     (pause,) = (await take(host, "w", "go", caller=ALICE, thread="t")).pauses
     turn = await take(host, "w", caller=ALICE, thread="t", answers={pause.id: {"item": "tea", "count": 2}})
     assert turn.text == "go>one>2 tea>two"
+
+
+def kept_by_a_tool(instances, _):
+    return instances.agent(tools=[asking(functools.cache(lambda: team(instances)))])
+
+
+def from_a_provider(instances, build):
+    class Tools(ContextProvider):
+        async def before_run(self, *, context, **_):
+            context.extend_tools(self.source_id, [tool(asking(build))])
+
+    return instances.agent(context_providers=[Tools("tools")])
+
+
+def workflow_of_a_provider(instances, shared):
+    return from_a_provider(instances, lambda: shared)
+
+
+def executor_of_a_provider(instances, _):
+    shared = AgentExecutor(instances.agent(name="inner"))
+    return from_a_provider(instances, lambda: WorkflowBuilder(start_executor=shared).build())
+
+
+def asking(get_workflow):
+    async def team(task: str) -> str:
+        """Ask the team."""
+        return str((await get_workflow().run(task)).get_outputs())
+
+    return team
+
+
+@pytest.mark.parametrize("holder", [kept_by_a_tool, workflow_of_a_provider, executor_of_a_provider])
+async def test_a_shared_workflow_that_no_inspection_finds_is_refused_in_its_second_turn(
+    instances, model, take, holder, caplog
+):
+    host = await instances.start(holder(instances, team(instances)))
+    await take(host, "a", ask("hers"), caller=ALICE)
+    hers = len(model.requests)
+    assert "Function failed" in (await take(host, "a", ask("his"), caller=BOB)).text
+    assert (hers, "hers" in str([request.messages for request in model.requests[hers:]])) == (3, False)
+    assert "in every turn, which would carry one caller's messages to the next" in caplog.text
