@@ -8,6 +8,7 @@ from agentfn.context import handling_request, work_began
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
+from agentfn.engine.prepare import check
 from agentfn.engine.stop import Stop
 from agentfn.errors import Conflict, Invalid, NotFound
 from agentfn.gates import Permits
@@ -79,6 +80,8 @@ async def _claim_and(
     go_on: Callable[[Attempt], Awaitable[Turn]],
     permits: Permits | None,
 ) -> Turn:
+    if target.kind == "workflow" and target.when_busy == "interrupt":
+        await _check_before_interrupting(engine, target, request)
     late, admitted = False, not ((engine.hooks.before or permits) and request.ask_hooks)
     if not admitted and not await _may_be_a_repeat(engine, target, request):
         async with stop.stoppable():  # Before the claim, so that a refusal stores nothing.
@@ -100,6 +103,17 @@ async def _claim_and(
                     return first
             late = True
     raise thread_changed()
+
+
+async def _check_before_interrupting(engine: Engine, target: Target, request: TurnRequest) -> None:
+    """Refuse a message that the workflow cannot start from, before its claim throws away the run that is under way."""
+    if request.has_reply or request.start_over or not await _turns_interrupted(engine, target, request):
+        return
+    thread = _thread_for(engine, request)
+    if thread is None or (head := await thread.refresh()) is None or head.paused or (head.paused is None and head.tip):
+        return  # On a paused thread, the message may be an answer.
+    if not (request.key and await key_has_answer(thread, request.key, retries_failure=True)):
+        await check(target, replace(request, thread=None, parent=None))
 
 
 async def _turns_interrupted(engine: Engine, target: Target, request: TurnRequest) -> int:

@@ -1,9 +1,10 @@
 """What a new message does to a turn that has not ended."""
 
 import asyncio
+from typing import Never
 
 import pytest
-from agent_framework import TodoProvider, agent_middleware, tool
+from agent_framework import TodoProvider, WorkflowBuilder, WorkflowContext, agent_middleware, executor, tool
 
 from agentfn import AgentfnError, Busy, Forbidden, Host, Invalid, Limits, RateLimited, Reminders, SetupError
 from tests.support.hosts import ALICE, eventually, working
@@ -207,3 +208,21 @@ async def test_an_owner_at_its_concurrent_limit_can_interrupt_and_start_nothing_
             await two.run("a", "beside it", caller=ALICE, **place)
     assert (await two.run("a", "shorter, please", **ON_THREAD)).status == "completed"
     assert (await running).interrupted
+
+
+async def test_a_message_that_a_workflow_cannot_start_from_interrupts_nothing(instances, take):
+    started, may_end = asyncio.Event(), asyncio.Event()
+
+    @executor
+    async def double(number: int, context: WorkflowContext[Never, str]) -> None:
+        started.set()
+        await may_end.wait()
+        await context.yield_output(str(2 * number))
+
+    host = await instances.workflow(lambda: WorkflowBuilder(start_executor=double).build(), when_busy="interrupt")
+    running = asyncio.create_task(host.run("w", "21", **ON_THREAD))
+    await started.wait()
+    with pytest.raises(Invalid, match="starts from JSON"):
+        await take(host, "w", "not a number", **ON_THREAD)
+    may_end.set()
+    assert (await running).text == "42"
