@@ -66,7 +66,7 @@ def _call_and_result(parts: list[Part], one: ToolCall | ToolResult) -> list[Part
 
 
 def _content_of(contents: list[Content], parts: list[Part], part: Part) -> list[Content]:
-    """The content that a call, a result or a file was made from: the one in the same place among its equals."""
+    """The content that a call, a result or a file was made from. If several match, their order decides which."""
     if isinstance(part, File):
         equals = [each for each in parts if isinstance(each, File) and each.uri == part.uri]
         index = equals.index(part)
@@ -96,7 +96,10 @@ def _holds_file(content: Content, uri: str) -> bool:
 
 
 def _without_text(contents: list[Content], parts: list[Part], gone: Text | Reasoning) -> dict[int, Content | None]:
-    """What each of the reply's texts becomes, by its `id`. Joined, the texts and the parts are the same characters."""
+    """Cut one part's text out of the reply. Returns the new content, or `None`, by the `id()` of each that changes.
+
+    The reply's texts and the output's parts are split differently, so the part is found by its offset in the whole.
+    """
     if _is_a_steps_progress(gone):
         return {}
     kind: Literal["text", "text_reasoning"] = "text" if isinstance(gone, Text) else "text_reasoning"
@@ -118,5 +121,5 @@ def _without_text(contents: list[Content], parts: list[Part], gone: Text | Reaso
 
 
 def _is_a_steps_progress(part: Text | Reasoning) -> bool:
-    """History does not have that. It does have what an agent said before its structured answer."""
+    """Whether this is a workflow step's progress text, which is not in history. An agent's own progress text is."""
     return isinstance(part, Text) and part.progress and part.author is not None

@@ -86,7 +86,7 @@ class Open(Record, frozen=True, kw_only=True):
     expires: float
     """When the lease ends or, with no holder, when the turn counts as stale."""
     branch_from: int | None = None
-    """A branch's parent. A turn without one is in line, and follows the tip."""
+    """For a branch, its parent's position. Any other turn waits in line, and its parent is the tip at that time."""
     background: bool = False
     attempts: int = 0
     events: int = 0
@@ -124,7 +124,7 @@ class Leftovers(Record, frozen=True, kw_only=True):
 
 
 class Head(Record, frozen=True, kw_only=True):
-    """Where a thread stands."""
+    """The first row of a thread: its tip, its open turns and its counts. Every write to the thread replaces it."""
 
     generation: str
     """Random. It changes when a deleted thread's name is used again."""
@@ -143,7 +143,7 @@ class Head(Record, frozen=True, kw_only=True):
     tip: int = 0
     tip_nonce: str = ""
     last: int = 0
-    """The last position given out."""
+    """The position of the newest turn that was claimed."""
     turns: int = 0
     open: tuple[Open, ...] = ()
     expires: float | None = None
@@ -377,7 +377,7 @@ class Progress(Record, frozen=True, kw_only=True):
     """A background workflow after its last finished step."""
 
     checkpoint: bytes
-    """As in a `Patch` with no base, but not compressed."""
+    """The whole checkpoint, not compressed."""
     parts: int
     usage: Usage
     value: bytes = b"null"
@@ -435,6 +435,6 @@ class Blob(Record, frozen=True, kw_only=True):
 
 
 class Mark(Record, frozen=True, kw_only=True):
-    """An index row. Its key says the rest."""
+    """A row that holds only a time, such as an index row, whose key has the other facts."""
 
     created: float
