@@ -57,7 +57,7 @@ def in_every_format(story):
 
 def test_the_newest_fixture_has_every_kind_of_row_that_the_manual_lists():
     addresses = [address.split("/") for address in json.loads((FOLDER / f"{FORMAT}.json").read_text())["rows"]]
-    kinds = set(re.findall(r"^\| `([a-z])[`{]", (ROOT / "docs/storage.md").read_text(), re.MULTILINE))
+    kinds = set(re.findall(r"^\| `([a-z])[`{]", (ROOT / "docs/maintainers/storage.md").read_text(), re.MULTILINE))
     assert {key[0] for partition, key in addresses if partition[:2] in ("t-", "r-")} == kinds
     assert {partition.split("-")[0] for partition, _ in addresses} == {"t", "r", "o", "s", "outbox", "upkeep"}
 

@@ -1,4 +1,4 @@
-"""The stored format: every kind of row and its key. docs/storage.md describes it.
+"""The stored format: every kind of row and its key. docs/maintainers/storage.md describes it.
 
 Fields of type `bytes` hold JSON unless they say otherwise, and are decoded only when they are needed.
 """

@@ -1,4 +1,4 @@
-"""One owner's rows, which are one partition of shared rows. docs/storage.md describes them.
+"""One owner's rows, in one partition of shared rows. docs/maintainers/storage.md describes them.
 
 A turn that is running has a `Share` of its own, so turns never contend for a row in order to start. When it has ended,
 one batch adds it to the totals and removes its share.
