@@ -41,7 +41,7 @@ async def probe_queue(engine: Engine) -> None:
 
 async def probe_model(settings: Settings) -> None:
     """Under a turn's guard, which adapts to a service that refuses a field, and judges the reply."""
-    client = ModelCalls(settings.model_seconds, (), lambda usage: None).guard(model_client(settings.environ))
+    client = ModelCalls(settings.model_seconds, (), lambda usage: None).guard(model_client(settings.environ), set())
     try:
         await client.get_response([Message("user", ["Say OK."])], options={"max_tokens": 16})
     except Exception as error:

@@ -14,6 +14,7 @@ from agentfn import telemetry
 from agentfn.blocking import resolve
 from agentfn.causes import chain_of
 from agentfn.errors import MEANING, AgentfnError, SetupError, TimedOut, TurnFailed
+from agentfn.models.estimate import OpenReply
 from agentfn.models.providers import OTHER, provider_of
 from agentfn.models.reading import CUT_SHORT, Reading
 from agentfn.models.recovery import callers_fault, concede, quirk_for
@@ -41,18 +42,21 @@ class ModelCalls:
     asked: Collection[str]
     """The options that the caller set."""
     count: Callable[[Mapping[str, Any] | None], None]
-    """Is given the usage of each reply that is thrown away."""
+    """Is given the usage of each reply that is thrown away, and an estimate for one that is cut off."""
     before: Callable[[], Awaitable[None]] | None = None
     """Is awaited before each call, and raises if the call may not be made."""
     window: Window = field(default_factory=Window)
     gives: dict[tuple[str, str | None], Concessions] = field(default_factory=dict)
 
-    def guard(self, client: Any) -> Any:
-        """A copy of the client, whose calls go through a `_Call`. That is below the framework's compaction."""
+    def guard(self, client: Any, open_replies: set[OpenReply]) -> Any:
+        """A copy of the client, whose calls go through a `_Call`. That is below the framework's compaction.
+
+        A streamed reply is in `open_replies` until it ends, which one that its reader abandons may never do.
+        """
 
         def call(*, messages: Sequence[Message], options: Mapping[str, Any], stream: bool = False, **more: Any) -> Any:
             one = _Call(self, client, messages, options, more)
-            return ResponseStream(one.stream(), finalizer=one.response) if stream else one.whole()
+            return ResponseStream(one.stream(open_replies), finalizer=one.response) if stream else one.whole()
 
         guarded = copy.copy(client)
         guarded._inner_get_response = call
@@ -92,18 +96,19 @@ class _Call:
             finally:
                 silence.close()
 
-    async def stream(self) -> AsyncIterator[ChatResponseUpdate]:
+    async def stream(self, open_replies: set[OpenReply]) -> AsyncIterator[ChatResponseUpdate]:
         await self._ask_first()
         while self._response is None:
             silence, reading = Silence(self._turn.seconds), Reading(self._provider, self._options)
             # Until something is said the call can be made again, so the updates before that are held back.
             held: list[ChatResponseUpdate] = []
-            begun, updates = False, None
+            begun, updates, reply, is_billed = False, None, None, True
             try:
                 with silence:
                     updates = self._send(stream=True)
                     updates = updates if isinstance(updates, ResponseStream) else await resolve(updates)
                 while update := await _next(updates, silence, reading):
+                    reply = reply or self._opened(updates, update, open_replies)
                     held.append(update)
                     reading.piece(update)
                     if begun := begun or any(map(_says_something, update.contents)):
@@ -117,9 +122,13 @@ class _Call:
                     yield held.pop(0)
                 self._response = response
             except Exception as error:
+                is_billed = begun or silence.expired  # A provider may open a stream only to refuse the call in it.
                 await self._recover(error, silence, begun=begun)
             finally:
                 silence.close()
+                if reply and reply in open_replies:
+                    open_replies.remove(reply)
+                    self._turn.count(reply.unreported() if is_billed and self._response is None else None)
                 self._turn.count(ChatResponse.from_updates(held).usage_details if held else None)
                 if isinstance(updates, ResponseStream):
                     await updates.close()
@@ -127,6 +136,12 @@ class _Call:
 
     def response(self, updates: Sequence[ChatResponseUpdate]) -> ChatResponse[Any]:
         return self._response or ChatResponse.from_updates(updates)
+
+    def _opened(self, updates: Any, first: ChatResponseUpdate, open_replies: set[OpenReply]) -> OpenReply:
+        reply = OpenReply(self._turn.window.apply(self._messages), self._options, updates, first)
+        if not any(each.first is first for each in open_replies):  # A client may pass on the reply of another.
+            open_replies.add(reply)
+        return reply
 
     async def _ask_first(self) -> None:
         if self._turn.before:

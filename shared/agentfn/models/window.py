@@ -78,8 +78,8 @@ class Window:
             self.history, self.new = [*messages[:start]], messages[start:]
         if not self._shrinks or self.dropped >= self._most or not self._is_in(messages):
             return False
-        excess = (1 - share) * sum(map(_size, self.apply(messages)))
-        before = [0, *accumulate(map(_size, self._messages))]
+        excess = (1 - share) * sum(map(message_size, self.apply(messages)))
+        before = [0, *accumulate(map(message_size, self._messages))]
         gone = before[self._starts[self.dropped]]
         cuts = [piece for piece in self._whole_turns if self.dropped < piece < self._most] + [self._most]
         turns = next((n for n, piece in enumerate(cuts) if before[self._starts[piece]] - gone >= excess), len(cuts) - 1)
@@ -115,9 +115,9 @@ class Window:
         return any(message.text in self._texts for message in messages[: current_turn(messages) or -1])
 
 
-def _size(message: Message) -> int:
-    return 16 + sum(map(_content_size, message.contents))
+def message_size(message: Message) -> int:
+    return 16 + sum(map(content_size, message.contents))
 
 
-def _content_size(content: Content) -> int:
+def content_size(content: Content) -> int:
     return _FILE_SIZE if content.uri else len(str(content.text or content.arguments or content.result or ""))

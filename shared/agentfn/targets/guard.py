@@ -233,7 +233,8 @@ def wrap_framework_calls() -> None:
         if (running := CONTEXT.get()) is None:
             return get_response(client, *arguments, **keywords)
         running.so_far.clients.append(client)
-        return running.meter.watch(get_response(running.models.guard(client), *arguments, **keywords))
+        client = running.models.guard(client, running.meter.open_replies)
+        return running.meter.watch(get_response(client, *arguments, **keywords))
 
     async def on_own_thread(invoke: framework.Invoke, tool: FunctionTool, arguments: Mapping[str, Any]) -> Any:
         if inspect.iscoroutinefunction(tool.func) or framework.runs_on_the_loop(tool):

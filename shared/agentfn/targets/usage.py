@@ -6,6 +6,7 @@ from typing import Any
 
 from agent_framework import ChatResponse, ResponseStream
 
+from agentfn.models.estimate import OpenReply
 from agentfn.turn import Usage
 
 Details = Mapping[str, Any]
@@ -38,6 +39,7 @@ class UsageMeter:
         self._counted: list[Details] = []
         self._streams: dict[int, tuple[ResponseStream[Any, Any], int]] = {}
         self._numbers = itertools.count()
+        self.open_replies: set[OpenReply] = set()
 
     def total(self) -> Usage:
         return self._earlier + larger(self._metered, self._reported)
@@ -63,9 +65,11 @@ class UsageMeter:
         return call.with_cleanup_hook(lambda: self._end_stream(number))
 
     def stop(self) -> None:
-        """Count what the streams that were cut off had reported so far."""
+        """Count what the streams that were cut off had reported so far, and an estimate of the rest."""
         for number in list(self._streams):
             self._end_stream(number)
+        while self.open_replies:
+            self.add(self.open_replies.pop().unreported())
 
     async def _await(self, call: Awaitable[Any], since: int) -> Any:
         response = await call

@@ -1,13 +1,15 @@
 """Every model call in a turn is counted, whoever makes it and however the turn ends."""
 
 import asyncio
+from contextlib import aclosing
+from datetime import date
 from typing import Never
 
 import pytest
-from agent_framework import WorkflowBuilder, WorkflowContext, executor
+from agent_framework import Agent, BaseChatClient, WorkflowBuilder, WorkflowContext, executor
 
-from agentfn import TurnFailed
-from tests.support.hosts import ALICE
+from agentfn import AgentfnError, Limits, RateLimited, Text, TurnFailed
+from tests.support.hosts import ALICE, eventually
 
 
 def billed(requests):
@@ -67,3 +69,61 @@ async def test_a_turn_that_is_stopped_counts_the_calls_that_were_answered(instan
     await asyncio.wait([running])
     (turn,) = await space.all_turns("t")
     assert (turn.status, turn.usage.input_tokens) == ("cancelled", billed(model.requests))
+
+
+LONG = "x" * 4000
+"""About 1,000 tokens."""
+
+
+async def drop_after_first_text(host, text, **arguments):
+    async with aclosing(host.stream("a", text, caller=ALICE, **arguments)) as events:
+        async for event in events:
+            if isinstance(event, Text):
+                return
+
+
+async def ended_turn(host):
+    async def ended():
+        return [turn for turn in await host.space(ALICE).all_turns("t") if turn.ended]
+
+    return (await eventually(ended))[0]
+
+
+async def test_a_stream_that_its_client_drops_counts_an_estimate(on_each_api):
+    host = await on_each_api.start(on_each_api.agent(instructions=LONG))
+    await drop_after_first_text(host, f'/pieces ["{"y" * 400}", "z"]\n/gate g', thread="t")
+    usage = (await ended_turn(host)).usage
+    assert 1100 <= usage.input_tokens <= 1130
+    assert 100 <= usage.output_tokens <= 101
+
+
+async def test_dropped_streams_spend_a_budget(instances):
+    host = await instances.start(host_arguments={"limits": Limits(tokens_per_day=1000)})
+    await drop_after_first_text(host, f"{LONG}\n/gate g", store=False)
+
+    async def counted():
+        return [row async for row in host.usage.of_all(date.min, date.max)]
+
+    assert (await eventually(counted))[0].input_tokens > 1000
+    with pytest.raises(RateLimited, match="tokens_per_day"):
+        await host.run("a", "hi", caller=ALICE)
+
+
+@pytest.mark.parametrize(("fault", "thousands"), [("/cut", 1), ("/stall", 0), ("/fail 400", 0)])
+async def test_a_call_that_fails_counts_an_estimate_only_if_its_answer_had_begun(instances, fault, thousands):
+    host = await instances.start(settings={"MODEL_SECONDS": 1} if fault == "/stall" else {})
+    with pytest.raises(AgentfnError):
+        (await host.stream("a", f"{LONG}\n{fault}", caller=ALICE, thread="t").result()).unless_failed()
+    assert (await ended_turn(host)).usage.total_tokens == pytest.approx(1000 * thousands, rel=0.03)
+
+
+async def test_a_dropped_reply_that_one_client_passes_on_from_another_counts_once(instances):
+    inner = instances.agent().client
+
+    class Router(BaseChatClient):
+        def _inner_get_response(self, *, messages, options, stream=False, **_):
+            return inner.get_response(messages, options=options, stream=stream)
+
+    host = await instances.start(Agent(client=Router()))
+    await drop_after_first_text(host, f"{LONG}\n/gate g", thread="t")
+    assert (await ended_turn(host)).usage.total_tokens == pytest.approx(1000, rel=0.03)
