@@ -15,6 +15,7 @@ from agentfn_serve.cli.app import add_app_argument, describe, load_host
 from agentfn_serve.cli.findings import Note, show
 from agentfn_serve.cli.owner import run_and_close, store_name
 from agentfn_serve.cli.remote import add_credential_arguments
+from agentfn_serve.push_settings import push_hosts
 from agentfn_serve.telegram_settings import TelegramSettings
 
 Check = Callable[[], Awaitable[str]]
@@ -73,6 +74,8 @@ def _checks(host: Host, app_loaded: bool) -> Iterator[tuple[str, Check]]:
     if app_loaded:  # It may bring an `authenticate` of its own.
         yield "authentication", partial(_authentication, host)
         yield "limits", partial(_limits, host)
+        if hosts := push_hosts(host.settings):
+            yield "a2a push", partial(_push, hosts)
     if host.webhooks:
         yield "webhooks", partial(_webhooks, host.webhooks.hosts)
     for issuer in host.settings.issuers:
@@ -132,6 +135,10 @@ async def _limits(host: Host) -> str:
 
 async def _webhooks(hosts: list[str]) -> str:
     return f"set to go to {', '.join(dict.fromkeys(hosts))}"
+
+
+async def _push(hosts: tuple[str, ...]) -> str:
+    return f"callers may have it sent to {', '.join(hosts)}"
 
 
 async def _issuer(url: str) -> str:

@@ -58,12 +58,14 @@ def test_a_first_project_gets_notes_and_no_failure(agentfn):
     assert "any caller can spend without end" in findings(result)["limits"]
 
 
-def test_it_shows_limits_and_webhooks_and_names_a_bad_setting(agentfn, set_env):
+def test_it_shows_limits_webhooks_and_push_and_names_a_bad_setting(agentfn, set_env):
     app = APP.replace("Host()", "Host(limits=Limits(concurrent=4))").replace("import Host", "import Limits, Host")
+    set_env(AGENTFN_PUSH_HOSTS="hooks.example.com, *.Partner.example")
     found = findings(
         agentfn("doctor", app=f"{app}host.add_webhook('https://example.com/x?k=1', secret='whsec_{'a' * 32}')")
     )
     assert (found["limits"], found["webhooks"]) == ("ok: set, and usage is recorded", "ok: set to go to example.com")
+    assert found["a2a push"] == "ok: callers may have it sent to hooks.example.com, *.partner.example"
     set_env(AGENTFN_USAGE="sometimes")
     assert "AGENTFN_USAGE must be on or off" in failed(agentfn("doctor"))["settings"]
 
