@@ -1,11 +1,17 @@
 """What a call reads and writes grows with what it needs, and not with the thread."""
 
+import asyncio
+import contextvars
+import gc
+import math
 from contextlib import aclosing
 
 import pytest
-from agent_framework import Message
+from agent_framework import Message, chat_middleware
 
-from agentfn import Invalid, limits
+from agentfn import Invalid, Unavailable, limits
+from agentfn.engine import large_turns
+from agentfn.targets.base import CONTEXT
 from agentfn.threads import store
 from tests.support.hosts import ALICE, working
 from tests.support.rows import noise, thread_rows
@@ -142,6 +148,62 @@ async def test_a_history_past_the_limit_loses_its_oldest_turns_and_the_result_sa
     assert len(await space.history(thread)) == 11
     with pytest.raises(Invalid, match="`truncation` is disabled"):
         await host.run("a", "hi", caller=ALICE, thread=thread, options={"truncation": "disabled"})
+
+
+async def test_large_turns_that_do_not_fit_together_run_one_after_the_other(instances, monkeypatch):
+    async def hold() -> str:
+        nested = await host.run("a", "/say inner", caller=ALICE, thread=threads[2])
+        holding.set()
+        await done.wait()
+        return nested.text
+
+    monkeypatch.setattr(large_turns, "budget", lambda: 5 * PHOTO)
+    holding, done = asyncio.Event(), asyncio.Event()
+    host = await instances.start(lambda: instances.agent(tools=[hold]))
+    threads = [(await add_photos(host, 4))[0] for _ in range(3)]
+    first = asyncio.create_task(host.run("a", "/call hold {}", caller=ALICE, thread=threads[0]))
+    await holding.wait()
+
+    hasty = await instances.start(settings={"BUSY_SECONDS": 0.1})
+    for large in ({"input": "hi", "thread": threads[1]}, {"input": noise(2 * PHOTO)}):
+        with pytest.raises(Unavailable) as refused:
+            await hasty.run("a", caller=ALICE, **large)
+        assert refused.value.code == "too_many_large_turns"
+    assert hasty.table.bytes_read < STORED
+    second = asyncio.create_task(host.run("a", "/say second", caller=ALICE, thread=threads[1]))
+    assert (await host.run("a", "/say small", caller=ALICE)).text == "small"
+    assert not (await asyncio.wait([second], timeout=0.3))[0]
+
+    done.set()
+    assert ((await first).status, (await second).text) == ("completed", "second")
+    assert len(await host.space(ALICE).all_turns(threads[1])) == 5
+    assert large_turns._held == {}
+
+
+@pytest.mark.parametrize(
+    ("variable", "container", "megabytes"),
+    [("512", "max\n", 64), ("2048", "536870912\n", 64), ("2048", None, 320), ("", None, math.inf)],
+)
+def test_the_budget_of_running_turns_follows_the_instances_size(monkeypatch, tmp_path, variable, container, megabytes):
+    monkeypatch.setenv("WEBSITE_MEMORY_LIMIT_MB", variable)
+    monkeypatch.setattr(large_turns, "_CONTAINER_BYTES", tmp_path / "memory.max")
+    if container:
+        (tmp_path / "memory.max").write_text(container)
+    assert large_turns.budget.__wrapped__() == megabytes * 2**20
+
+
+async def test_a_connection_that_outlives_its_turn_does_not_keep_the_history(instances, take):
+    @chat_middleware
+    async def connect(context, call_next):
+        connections.append(contextvars.copy_context())  # As the event loop does for each socket.
+        await call_next()
+
+    connections, host = [], await instances.start(lambda: instances.agent(middleware=[connect]))
+    thread = (await add_photos(host, 3, size := 412_344))[0]
+    await take(host, "a", "/say ok", caller=ALICE, thread=thread)
+    gc.collect()
+    assert [each[CONTEXT].turn.past.turns for each in connections] == [()]
+    assert sum(type(each) is Message and len(each.text) == size for each in gc.get_objects()) == 0
 
 
 async def test_many_small_parts_count_against_that_limit_too(instances, monkeypatch):

@@ -36,6 +36,7 @@ class Site:
     def __init__(self, directory, model):
         self.model, self.reads = model, Path(directory, "reads")
         self.env = {**AUTH_ENV, **model.env, "AGENTFN_STORE": f"sqlite:{directory}/state.db", "READS": str(self.reads)}
+        self.env["WEBSITE_MEMORY_LIMIT_MB"] = str(CAP // 2**20)
 
     @contextlib.contextmanager
     def server(self):
@@ -143,6 +144,23 @@ def posts(site):
     site.measure("  erase", lambda http: http.delete("/v1/me/data"))
 
 
+def _add_photo(http, thread, seed):
+    url = "data:image/png;base64," + base64.b64encode(random.Random(seed).randbytes(2 * 2**20)).decode()
+    item = _said([{"type": "input_image", "image_url": url}])
+    http.post(f"/v1/conversations/{thread}/items", json={"items": [item]}).raise_for_status()
+
+
+def together(site):
+    turns = {name: wire("responses", "/say ok", thread=name, target="real") for name in ("one", "two", "three")}
+    with site.server() as http:
+        for name, turn in turns.items():
+            turn.post(http)
+            for seed in range(25):
+                _add_photo(http, name, seed)
+    left = [*turns.values()]
+    site.measure("three turns at once, each after 25 photos", _at_once(3, lambda http: left.pop().post(http)))
+
+
 def photos(site):
     turn, added = wire("responses", "/say ok", thread="photos", target="real"), 0
     with site.server() as http:
@@ -150,9 +168,7 @@ def photos(site):
     for count in (17, 19, 100):
         with site.server() as http:
             for seed in range(added, added := count):
-                url = "data:image/png;base64," + base64.b64encode(random.Random(seed).randbytes(2 * 2**20)).decode()
-                item = _said([{"type": "input_image", "image_url": url}])
-                http.post("/v1/conversations/photos/items", json={"items": [item]}).raise_for_status()
+                _add_photo(http, "photos", seed)
         site.measure(f"the second text turn after {count} photos of 2 MB", turn.post, turn.post)
     large = wire("responses", f"{noise(19 * 2**20)}\n/say ok", thread="photos", target="real")
     site.measure("  with 19 MB of input", large.post, turn.post)
@@ -190,7 +206,7 @@ def readers(site):
 
 
 def main():
-    for name in sys.argv[1:] or ["usual", "tenfold", "posts", "photos", "tasks", "readers"]:
+    for name in sys.argv[1:] or ["usual", "tenfold", "posts", "photos", "together", "tasks", "readers"]:
         with tempfile.TemporaryDirectory() as directory, Model() as model:
             globals()[name](Site(directory, model))
 

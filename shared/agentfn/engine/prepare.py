@@ -10,6 +10,7 @@ from agent_framework import Message
 from agentfn import causes, limits, telemetry
 from agentfn.engine import transcript_match
 from agentfn.engine.attempt import Attempt
+from agentfn.engine.large_turns import Reservation
 from agentfn.errors import AgentfnError, Invalid
 from agentfn.identity import digest
 from agentfn.ids import TurnRef
@@ -18,7 +19,7 @@ from agentfn.targets.answers import read_approval, require_same_arguments
 from agentfn.targets.base import Outcome, Plan, Target, TurnInput
 from agentfn.targets.failures import public_error
 from agentfn.threads.claim import Repeat
-from agentfn.threads.history import Past, ancestors, room_beside, with_left_out
+from agentfn.threads.history import Past, ancestors, input_weight, with_left_out
 from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.referrals import ReferralStatus, newest_turn_asking, referral_statuses
@@ -53,6 +54,8 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
     """
     request, lease = attempt.request, attempt.lease
     past, new, hashes = Past(), request.input, None
+    waits = attempt.engine.settings.busy_seconds if patience is None else patience
+    memory = Reservation(input_weight(new), waits, cleanup)
     if lease:
         parent = lease.check(lease.thread.head).tip if patience is None else await lease.wait(patience)
         if request.resolves and attempt.target.kind == "workflow":
@@ -60,10 +63,11 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
         if request.unattended_since is not None:
             parent = await _go_round_pause(lease, parent)
         if request.match_transcript:
-            parent, match = await _match_transcript(lease.thread, parent, request)
+            parent, match = await _match_transcript(lease.thread, parent, request, memory)
             new, hashes, request = match.new, match.hashes, replace(request, answers=match.answers)
         if not request.start_over:
-            past = await _load_past(lease.thread, parent, attempt.target, new, request)
+            past = await _load_past(lease.thread, parent, attempt.target, new, request, memory)
+    await memory.reserve(0)  # For a turn that has loaded no history.
     messages, answers = (new, {}) if request.start_over or request.resolves else _split(request, past, new)
     turn = TurnInput(
         ref=attempt.ref,
@@ -107,26 +111,32 @@ async def _referrals(lease: Lease, target: Target, past: Past) -> list[ReferralS
     return await referral_statuses(lease.thread, lease.ref.position, past.turns, told)
 
 
-async def _match_transcript(thread: Thread, tip: int, request: TurnRequest) -> tuple[int, transcript_match.Match]:
+async def _match_transcript(
+    thread: Thread, tip: int, request: TurnRequest, memory: Reservation
+) -> tuple[int, transcript_match.Match]:
     """The position of the last turn that the caller has not edited away, and what is new in its transcript."""
-    chain = await ancestors(thread, tip, room=limits.HISTORY_BYTES)
+    chain = await ancestors(thread, tip, room=limits.HISTORY_BYTES, reserve=memory.reserve)
     match = transcript_match.read(chain, request.input, request.answers)
     if chain and chain[0].parent and not (match.standing and all(each.role == "user" for each in match.new)):
-        chain = await ancestors(thread, tip)  # The transcript may reach further back than what was read.
+        # The transcript may reach further back than what was read.
+        chain = await ancestors(thread, tip, reserve=memory.reserve)
         match = transcript_match.read(chain, request.input, request.answers)
     if first := match.repeats:
         raise Repeat(TurnRef(thread.id, first.position, first.nonce), thread.live(thread.head))
     return chain[match.standing - 1].position if match.standing else 0, match
 
 
-async def _load_past(thread: Thread, position: int, target: Target, new: list[Message], request: TurnRequest) -> Past:
+async def _load_past(
+    thread: Thread, position: int, target: Target, new: list[Message], request: TurnRequest, memory: Reservation
+) -> Past:
     revision, window = thread.cache.revision, target.history_turns
     # A workflow that is being answered has all that it needs in its checkpoint.
     resuming = target.kind == "workflow" and not any(message.role == "user" for message in new)
     if request.is_empty:  # It replies to the messages that were added last.
         resuming, window = False, 1 if window == 0 else window
     count = 1 if resuming or window == 0 else window
-    turns = await ancestors(thread, position, count, math.inf if target.needs_whole_history else room_beside(new))
+    room = math.inf if target.needs_whole_history else limits.HISTORY_BYTES - input_weight(new)
+    turns = await ancestors(thread, position, count, room, memory.reserve)
     parent = turns[-1] if turns else None
     state = await load_state(thread, parent.state_at) if parent else b""
     past = Past(turns if window != 0 or (parent and parent.asked) else (), parent, state, revision)

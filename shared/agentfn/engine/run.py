@@ -34,4 +34,6 @@ async def run_attempt(attempt: Attempt, listener: Listener) -> Turn | None:
     finally:
         if attempt.lease:
             attempt.lease.stop_renewing()
+        if attempt.context:
+            attempt.context.drop_history()
     return await end.finish(attempt, row, outcome.value)

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from agent_framework import Message
@@ -16,6 +16,7 @@ from agent_framework import Message
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
 from agentfn.models.call import ModelCalls
+from agentfn.models.window import Window
 from agentfn.request import TurnRequest
 from agentfn.targets.options import OptionsPolicy, allowed_options
 from agentfn.targets.output import Output
@@ -95,6 +96,16 @@ class TurnContext:
     interruptible: bool = False
     if_interrupted: Callable[[], "Outcome | None"] = lambda: None
     """What the turn would add to history if it stopped now, or `None` if it must not stop yet."""
+
+    def drop_history(self) -> None:
+        """For a turn that is over. Each connection that it opened keeps this object, in a copy of `CONTEXT`.
+
+        The parent stays, since a tool that outlives the turn must still be checked against its pauses.
+        """
+        request = replace(self.turn.request, input=[], transcript=None)
+        self.turn = replace(self.turn, request=request, messages=[], past=Past(parent=self.turn.past.parent))
+        self.models.window, self.save = Window(), None
+        self.so_far, self.if_interrupted = SoFar(), lambda: None
 
 
 CONTEXT: ContextVar[TurnContext | None] = ContextVar("agentfn_context", default=None)

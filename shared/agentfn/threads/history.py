@@ -1,12 +1,11 @@
 """A turn's past: the chain of its ancestors, and the messages that they add up to."""
 
 import math
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from agent_framework import Message
 
-from agentfn import limits
 from agentfn.messages import decode_messages
 from agentfn.threads.records import Asked, TurnRow
 from agentfn.threads.sizes import LARGE, first_to_ask, weight
@@ -26,10 +25,10 @@ def rows_to_read(history_turns: int | None) -> int:
     return ALL_TURNS if history_turns is None else history_turns + _READ_AHEAD
 
 
-def room_beside(new: Sequence[Message]) -> int:
-    """How much history a turn with these messages may load. They count twice, since the request holds them too."""
+def input_weight(new: Sequence[Message]) -> int:
+    """What a turn's new messages count for beside its history. They count twice, since the request holds them too."""
     contents = (content for message in new for content in message.contents)
-    return limits.HISTORY_BYTES - sum(2 * len(each.text or each.uri or "") + _PART_BYTES for each in contents)
+    return sum(2 * len(each.text or each.uri or "") + _PART_BYTES for each in contents)
 
 
 def read_ahead(taken: int) -> int:
@@ -88,22 +87,31 @@ class Past:
         return [message for message in decode_messages(b"[" + b",".join(lists) + b"]") if message.contents]
 
 
-async def ancestors(thread: Thread, position: int, count: int | None = None, room: float = math.inf) -> list[TurnRow]:
+async def ancestors(
+    thread: Thread,
+    position: int,
+    count: int | None = None,
+    room: float = math.inf,
+    reserve: Callable[[int], Awaitable[None]] | None = None,
+) -> list[TurnRow]:
     """The turn at `position` and those before it, oldest first: all, or the last `count`, as far as they fit `room`.
 
     The turns that first asked for its pauses are always among them, since an answer is nothing without its call.
+    `reserve` is told their weight before the large ones are read.
     """
-    cache, chain, reach = thread.cache, list[TurnRow](), position
+    cache, chain, reach, total = thread.cache, list[TurnRow](), position, 0
     while position and (count is None or len(chain) < count or position >= reach):
         ahead = ALL_TURNS if count is None else rows_to_read(max(count - len(chain), 1))
         if (row := cache.turns.get(position) or await thread.outline(position, ahead)) is None:
             raise await thread.why_missing(cache)
-        if (room := room - weight(row) - _PART_BYTES * row.parts) < 0 and position < reach:
+        if total + (size := weight(row) + _PART_BYTES * row.parts) > room and position < reach:
             break
         if not chain:
             reach = first_to_ask(row)
         chain.append(row)
-        position = row.parent
+        position, total = row.parent, total + size
+    if reserve:
+        await reserve(total)
     return await thread.whole(chain[::-1])
 
 
