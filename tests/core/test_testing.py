@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import httpx2
 import pytest
 from agent_framework import Agent, tool
 from agent_framework_openai import OpenAIChatClient
@@ -10,10 +11,12 @@ from pydantic import BaseModel
 from starlette.testclient import TestClient
 
 from agentfn import Caller, Host, Settings, Text, TurnFailed, model_client
+from agentfn.addons.webhooks import sender
 from agentfn.testing import ScriptedModel, call, run_queued, throwaway
 from agentfn_serve import asgi_app
 from tests.support.docs import examples, run_example
 from tests.support.platforms import AUTH_ENV, AUTH_HEADERS
+from tests.support.receiver import SECRET
 
 ALICE = Caller("alice")
 
@@ -103,3 +106,19 @@ def test_a_background_turn_sent_over_http_runs_when_the_test_says(host):
         assert queued["status"] == "queued"
         asyncio.run(run_queued(host))
         assert client.get(f"/v1/responses/{queued['id']}").json()["output"][0]["content"][0]["text"] == "done"
+
+
+async def test_a_tests_events_reach_no_webhook_but_those_on_loopback(host, monkeypatch):
+    reached = []
+
+    async def send(request):
+        reached.append(request.url.host)
+        return httpx2.Response(200)
+
+    monkeypatch.setattr(sender, "_send", send)
+    for url in ("https://billing.example/hook", "http://127.0.0.1:8000/hook"):
+        host.add_webhook(url, secret=SECRET)
+    with throwaway(host, "hello"):
+        await host.run("a", "hi", caller=ALICE)
+        await run_queued(host)
+    assert reached == ["127.0.0.1"]

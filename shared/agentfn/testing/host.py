@@ -1,9 +1,9 @@
-"""The app's own host, cut off from its store and its models for the length of a test."""
+"""The app's own host, cut off from its store, its models and its webhooks for the length of a test."""
 
 import asyncio
 import copy
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -12,7 +12,7 @@ from unittest import mock
 
 from agent_framework import BaseChatClient
 
-from agentfn.host import Host
+from agentfn import Host, WebhookSender, is_loopback
 from agentfn.queues import Queue, open_queue
 from agentfn.tables import Table, open_table
 from agentfn.targets.guard import wrap_framework_calls
@@ -26,13 +26,14 @@ def throwaway(host: Host, *replies: Step) -> Iterator[ScriptedModel]:
     """Within the block, `host` has a new, empty store, and every chat client in this process follows one script.
 
     It changes the host itself, so that the tools, hooks and routes that name it stay off the real store too.
+    Webhooks and push notifications go only to loopback.
     """
     model = ScriptedModel(*replies)
     with tempfile.TemporaryDirectory(prefix="agentfn-") as folder:
         path = str(Path(folder, "state.db"))
         table, queue = open_table("sqlite", path, {}), open_queue("sqlite", path, {})
         try:
-            with host._engine.using(table, queue), _answering_for_every_client(model):
+            with host._engine.using(table, queue), _answering_for_every_client(model), _posting_to_loopback_only():
                 yield model
         finally:
             # On a thread of its own, because an async test's event loop is running on this one.
@@ -61,6 +62,17 @@ def _answering_for_every_client(model: ScriptedModel) -> AbstractContextManager[
         return get_response(client, *arguments, **keywords)
 
     return mock.patch.object(BaseChatClient, "get_response", scripted)
+
+
+def _posting_to_loopback_only() -> AbstractContextManager[object]:
+    """A real receiver could not tell a test's signed event from a customer's."""
+    post = WebhookSender.post
+
+    async def local(sender: WebhookSender, url: str, body: bytes, headers: Mapping[str, str]) -> None:
+        if is_loopback(sender.host_of(url)):
+            await post(sender, url, body, headers)
+
+    return mock.patch.object(WebhookSender, "post", local)
 
 
 async def _close(table: Table, queue: Queue) -> None:
