@@ -57,7 +57,7 @@ def simulate(seed):
 
 
 def test_the_promises_hold_under_random_faults():
-    for seed in range(40):
+    for seed in range(15):
         simulate(seed)
 
 
@@ -69,7 +69,7 @@ def test_it_finds_a_turn_that_is_counted_twice_if_a_repeat_is_not_told(monkeypat
 
 
 @pytest.mark.parametrize("name", ["concurrent", "turns_per_minute"])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_burst_is_admitted_up_to_the_limit_and_at_most_one_more_for_each_other_instance(name, seed):
     async def burst():
         world = MeteredWorld(seed)

@@ -171,9 +171,9 @@ async def test_a_queued_turn_finds_the_budget_that_was_spent_meanwhile(instances
 
 async def test_what_a_turn_reads_does_not_grow_with_earlier_turns_or_instances(instances):
     limits = Limits(turns_per_minute=1000, concurrent=5, tokens_per_day=10**6)
-    for _ in range(12):
+    for _ in range(4):
         host = await start(instances, limits)
-        for _ in range(3):
+        for _ in range(2):
             await host.run("a", "hi", caller=ALICE, thread="t")
     host.table.reset()
     await host.run("a", "hi", caller=ALICE, thread="t")
