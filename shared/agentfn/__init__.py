@@ -46,6 +46,7 @@ from agentfn.shared_rows import SharedRow, SharedRows
 from agentfn.space import Space
 from agentfn.tables import Table
 from agentfn.targets.base import ApprovalRule
+from agentfn.threads.timeline import Timeline, TimelineEntry
 from agentfn.turn import (
     CallPreview,
     Citation,
@@ -144,6 +145,8 @@ __all__ = [
     "Text",
     "ThreadInfo",
     "TimedOut",
+    "Timeline",
+    "TimelineEntry",
     "TooLarge",
     "ToolCall",
     "ToolResult",

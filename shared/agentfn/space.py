@@ -33,6 +33,7 @@ from agentfn.threads.reading import read_turn
 from agentfn.threads.records import Head, Open, TurnRow
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
 from agentfn.threads.thread import ALL_TURNS, Change, Thread, no_such_thread, no_such_turn
+from agentfn.threads.timeline import Timeline, read_page, version_of
 from agentfn.threads.unfinished import with_record
 from agentfn.transcript import one_call_each
 from agentfn.turn import Event, ThreadInfo, Turn
@@ -174,6 +175,28 @@ class Space:
             position = ref.position
         async for turn in (paging.backwards if newest_first else paging.forwards)(found, head, position, content):
             yield turn
+
+    async def timeline(
+        self,
+        thread: str,
+        target: str | None = None,
+        *,
+        after: str | None = None,
+        limit: int = 20,
+        known_version: str | None = None,
+    ) -> Timeline:
+        """A page of the thread's history, newest first, with its open, failed and cancelled turns in their places.
+
+        If the thread still has `known_version`, no turn is read.
+        """
+        found, head = await self._access.find_thread(thread, target)
+        if head.open:
+            await line.look(self._engine, found, TurnRef(found.id, 0, ""))
+            head = found.live(found.head)
+        info, version = await describe_thread(found, head), version_of(head)
+        if version == known_version:
+            return Timeline(info, version)
+        return Timeline(info, version, *await read_page(found, head, after, limit))
 
     async def turn_with_key(self, thread: str, idempotency_key: str, target: str | None = None) -> str | None:
         """The id of the turn that was last sent to the thread with this key, if there was one."""

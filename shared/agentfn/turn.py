@@ -279,6 +279,8 @@ class ThreadInfo:
     """The `title` in its metadata, or else the start of its first message."""
     status: Literal["idle", "running", "paused"] = "idle"
     """`running` while a turn is open, and else `paused` if the last one waits for an answer."""
+    waiting_approvals: int = 0
+    """How many of its requests wait for someone else to decide."""
     created_at: float
     updated_at: float
     turns: int

@@ -1,7 +1,10 @@
-"""The playground: a page at `/`, and its files. It holds no data, and calls the same routes as any other client."""
+"""The playground: a page at `/`, and its files. It holds no data, and reads and writes it as any other client does."""
 
+import asyncio
 import hashlib
 import html
+import shutil
+import sysconfig
 from functools import cache, partial
 from importlib.resources import files
 from string import Template
@@ -11,9 +14,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
+from agentfn import Invalid, TooLarge, digest
 from agentfn_serve.protocols import PROTOCOLS
-from agentfn_serve.web import Service
+from agentfn_serve.web import Service, json_response, read_json
 
+_MOST_MARKDOWN = 200_000
+"""Characters in one request. The page shows a longer text as it was written."""
 _MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'",
@@ -39,7 +45,37 @@ _HEADERS = {
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    return [Route("/", partial(_page, service)), Route("/playground/{version}/{file}", _module)]
+    return [
+        Route("/", partial(_page, service)),
+        Route("/playground/caller", partial(_caller, service)),
+        Route("/playground/markdown", partial(_markdown, service), methods=["POST"]),
+        Route("/playground/{version}/{file}", _module),
+    ]
+
+
+async def _caller(service: Service, request: Request) -> Response:
+    """`id` tells callers apart, so that one never gets another's drafts. The rest says what the page can offer."""
+    host, caller, is_open = service.host, await service.caller(request), service.authenticator.open
+    body = {
+        "id": digest(host.owner_of(caller), caller.user),
+        "open": is_open,
+        "usage": host.records_usage,
+        # The developer's shell may not have this environment on its path.
+        "command": shutil.which("agentfn", path=sysconfig.get_path("scripts")) if is_open else None,
+    }
+    return json_response(body, headers={"cache-control": "no-store"})
+
+
+async def _markdown(service: Service, request: Request) -> Response:
+    await service.caller(request)
+    texts = await read_json(request)
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise Invalid("The body must be a JSON list of strings.")
+    if sum(len(text) + 1 for text in texts) > _MOST_MARKDOWN:
+        raise TooLarge(f"The texts are past the limit of {_MOST_MARKDOWN:,} characters.")
+    from agentfn_serve.playground.markdown import tree
+
+    return json_response(await asyncio.to_thread(lambda: [tree(text) for text in texts]))
 
 
 async def _page(service: Service, request: Request) -> Response:

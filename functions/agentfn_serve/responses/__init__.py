@@ -8,7 +8,7 @@ from starlette.routing import BaseRoute, Route
 
 from agentfn import AgentfnError, NotFound
 from agentfn_serve.openai_wire.fields import renamed
-from agentfn_serve.responses import compaction, conversations, models, turns
+from agentfn_serve.responses import compaction, conversations, models, timeline, turns
 from agentfn_serve.responses.resource import WIRE_NAMES
 from agentfn_serve.web import Service, plain_error
 
@@ -31,6 +31,7 @@ _ROUTES: dict[str, dict[str, _Handler]] = {
     "/v1/conversations/{id}": {"GET": conversations.get, "POST": conversations.update, "DELETE": conversations.delete},
     "/v1/conversations/{id}/items": {"GET": conversations.list_items, "POST": conversations.add_items},
     "/v1/conversations/{id}/items/{item}": {"GET": conversations.get_item, "DELETE": conversations.delete_item},
+    "/v1/conversations/{id}/turns": {"GET": timeline.list_turns},
     "/v1/models": {"GET": models.list_all},
     "/v1/models/{id}": {"GET": models.get},
 }

@@ -49,7 +49,12 @@ def no_such_item(param: str) -> NotFound:
 
 async def with_parent(space: Space, turn_id: str) -> tuple[Turn, Turn | None]:
     turn = await space.turn(turn_id)
-    return turn, await _parent(space, turn) if _approves(turn) else None
+    return turn, await parent_if_needed(space, turn)
+
+
+async def parent_if_needed(space: Space, turn: Turn) -> Turn | None:
+    """The parent, if `input_items` needs it."""
+    return await _parent(space, turn) if _approves(turn) else None
 
 
 async def _parent(space: Space, turn: Turn) -> Turn | None:

@@ -53,6 +53,12 @@ async def has_answer(thread: Thread, pause_ids: Sequence[str]) -> bool:
     return any([await _standing(thread, head, row) != "void" for row in (await _read(thread, pause_ids)).values()])
 
 
+async def final_answers(thread: Thread, pause_ids: Sequence[str]) -> dict[str, Answered]:
+    """The answers that stand for good, by the id of their pause."""
+    head, found = thread.live(thread.head), await _read(thread, pause_ids)
+    return {pause: row for pause, row in found.items() if await _standing(thread, head, row) == "final"}
+
+
 def answer_row(thread: Thread, verdict: Verdict, by: TurnRef, parent: int) -> tuple[str, bytes]:
     key = answer_key(verdict.pause_id)
     row = Answered(

@@ -77,6 +77,7 @@ def thread_info(thread: str, head: Head) -> ThreadInfo:
         target=head.target,
         name=head.name,
         title=head.title,
+        waiting_approvals=sum(each.turn is None for each in head.referred),
         created_at=head.created,
         updated_at=head.updated,
         turns=head.turns,

@@ -3,10 +3,20 @@
 import enum
 import os
 from dataclasses import dataclass, field
-from typing import Never
+from typing import Annotated, Never
 
 import msgspec
-from agent_framework import Agent, Content, Message, WorkflowBuilder, WorkflowContext, executor
+from agent_framework import (
+    Agent,
+    Content,
+    Executor,
+    Message,
+    WorkflowBuilder,
+    WorkflowContext,
+    executor,
+    handler,
+    response_handler,
+)
 
 from agent_app import host, support
 from agentfn import model_client
@@ -42,6 +52,32 @@ def order():
     return WorkflowBuilder(start_executor=place, output_from=[place]).build()
 
 
+@dataclass
+class Booking:
+    guests: Annotated[int, msgspec.Meta(gt=1, le=8)]
+    code: Annotated[str, msgspec.Meta(min_length=6)]
+    greeting: str = "Welcome"
+    nights: int | None = 2
+    speed: Speed | None = Speed.EXPRESS
+
+
+@dataclass
+class Price:
+    euros: int
+
+
+class Book(Executor):
+    @handler
+    async def ask(self, booking: Booking, ctx: WorkflowContext) -> None:
+        await ctx.request_info(msgspec.json.encode(booking).decode(), Price)
+
+    @response_handler
+    async def price(self, booking: str, price: Price, ctx: WorkflowContext[Never, str]) -> None:
+        if price.euros < 0:
+            raise ValueError("A price cannot be negative.")
+        await ctx.yield_output(f"Booked for {price.euros}")
+
+
 def mirror():
     """Answers with its input, and with files if that is "files"."""
 
@@ -66,6 +102,7 @@ def thinker():
 
 host.add_agent("thinker", thinker)
 host.add_workflow("order", order, types=[Order, Address, Speed], description="Places an order.")
+host.add_workflow("book", lambda: WorkflowBuilder(start_executor=Book("book")).build(), types=[Booking, Price, Speed])
 host.add_workflow("mirror", mirror)
 host.add_agent("forgetful", support, store=False)
 host.add_agent("chat-only", support, protocols=["chat"])

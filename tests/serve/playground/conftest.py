@@ -18,7 +18,8 @@ def browser():
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         flags = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
-        with playwright.chromium.launch(executable_path=chromium(), args=flags) as launched:
+        options = {"args": flags, "ignore_default_args": ["--disable-back-forward-cache"]}
+        with playwright.chromium.launch(executable_path=chromium(), **options) as launched:
             yield launched
 
 
@@ -37,8 +38,9 @@ def new_tab(browser, server, user):
 
     with contextlib.ExitStack() as stack:
 
-        def make(**options):
-            page = stack.enter_context(browser.new_context(**options)).new_page()
+        def make(beside=None, **options):
+            """With `beside`, the tab opens in the same browser window as that one."""
+            page = (beside.page.context if beside else stack.enter_context(browser.new_context(**options))).new_page()
             page.on("pageerror", lambda error: faults.append(error.stack))
             page.on("console", logged)
             page.on("request", requested)

@@ -11,6 +11,8 @@ class Tab:
         self.message = page.get_by_role("textbox", name="Message", exact=True)
         self.turns = page.get_by_role("article")
         self.answers = page.locator(".answer .markdown")
+        self.states = page.locator(".card .state")
+        self.threads = page.get_by_role("list", name="Threads").get_by_role("link")
 
     def open(self, place="", url=None):
         self.page.goto((url or f"{self.url}/") + place)

@@ -34,6 +34,35 @@ def test_the_token_is_in_no_address_or_lasting_storage_and_signing_out_forgets_i
     assert tab.page.evaluate("() => sessionStorage.length") == 0
 
 
+def test_back_does_not_undo_signing_out_and_no_draft_reaches_the_next_user(tab):
+    tab.open().ask("hello")
+    tab.message.fill("my secret")
+    tab.page.evaluate("() => addEventListener('pageshow', (event) => (sessionStorage.cached = event.persisted))")
+    tab.page.goto(f"{tab.url}/health")
+    tab.page.goto(f"{tab.url}/?again")
+    tab.button("Sign out").click()
+    expect(tab.page.get_by_role("dialog", name="Sign in")).to_be_visible()
+    with tab.page.expect_request("**/v1/models"):
+        tab.page.evaluate("() => history.go(-2)")
+    expect(tab.page.get_by_role("dialog", name="Sign in")).to_be_visible()
+    assert tab.page.evaluate("() => sessionStorage.cached") == "true"
+    tab.user = "next"
+    tab.sign_in()
+    expect(tab.page.get_by_role("alert")).to_contain_text("There is no such thread")
+    assert "secret" not in tab.page.evaluate("() => JSON.stringify(sessionStorage)") + tab.page.content()
+
+
+def test_a_draft_does_not_reach_someone_who_signs_in_after_a_token_has_expired(tab):
+    tab.open().message.fill("my secret")
+    tab.page.route("**/v1/threads?*", lambda route: route.fulfill(status=401, json={}), times=1)
+    tab.page.evaluate("() => document.dispatchEvent(new Event('visibilitychange'))")
+    tab.user = "next"
+    with tab.page.expect_event("load"):
+        tab.sign_in()
+    expect(tab.page.get_by_text("next", exact=True)).to_be_visible()
+    expect(tab.message).to_have_value("")
+
+
 def test_a_local_server_asks_for_no_token(tab, serve):
     tab.page.goto(serve().url)
     expect(tab.ask("track A123")).to_contain_text("order A123 is on its way")
@@ -108,6 +137,13 @@ def test_a_phone_has_a_drawer_and_nothing_wider_than_its_screen(new_tab):
     expect(tab.page.get_by_role("navigation")).to_be_hidden()
     expect(tab.page.get_by_role("heading", level=1)).to_have_text("mirror")
     wide = "w" * 200
-    tab.ask(f"{wide}\n```\n{wide}\n```\n| a |\n| - |\n| {wide} |")
+    tab.message.fill(f"{wide}\n```\n{wide}\n```\n| a | b |\n| - | - |")
+    tab.message.press("Enter")  # On a phone, that adds a line.
+    tab.page.keyboard.insert_text(f"| {wide} | last |")
+    tab.button("Send").tap()
+    last = tab.page.get_by_role("cell", name="last")
+    expect(last).not_to_be_in_viewport()
+    tab.page.locator(".table").evaluate("table => table.scrollTo(table.scrollWidth, 0)")
+    expect(last).to_be_in_viewport(ratio=0.9)
     assert tab.page.get_by_role("region").evaluate("region => region.scrollWidth <= region.clientWidth")
     expect(tab.page.locator("html")).to_have_css("background-color", "rgb(23, 24, 28)")

@@ -38,14 +38,14 @@ def test_each_of_several_approvals_is_answered_by_its_own_buttons(tab, model):
     for _ in ("live", "reopened"):
         expect(tab.answers).to_contain_text("refunded B2")
         expect(tab.answers).not_to_contain_text("refunded A1")
-        expect(tab.page.locator(".card .state")).to_have_text(["Declined", "Approved"])
+        expect(tab.page.locator(".card .state")).to_have_text(["Declined by you", "Approved by you"])
         tab.page.reload()
 
 
 def test_a_message_declines_an_approval(tab):
     tab.open().ask(REFUND)
     tab.ask("never mind")
-    expect(tab.page.locator(".card .state")).to_have_text("Declined")
+    expect(tab.page.locator(".card .state")).to_have_text("Declined by your message")
     expect(tab.button("Approve")).to_be_hidden()
 
 
@@ -66,7 +66,7 @@ def test_a_workflows_request_is_a_form_and_its_steps_are_shown(tab):
     tab.page.get_by_label("Comment").fill('Too "short"')
     tab.button("Submit").click()
     expect(tab.answers).to_have_text('Held back. Too "short"')
-    expect(tab.page.locator(".card .state")).to_have_text("Answered")
+    expect(tab.page.locator(".card .state")).to_have_text("Answered by you")
 
 
 def test_a_typed_start_is_a_form_that_keeps_what_the_server_refused(tab):
@@ -75,7 +75,8 @@ def test_a_typed_start_is_a_form_that_keeps_what_the_server_refused(tab):
         form.get_by_label(label).fill(text)
     form.get_by_role("radio", name="express").check()
     tab.button("Start").click()
-    expect(form.get_by_role("alert")).to_contain_text("tags")
+    expect(form.get_by_role("alert")).to_have_text("Expected str, got int")
+    expect(form.get_by_label("Tags")).to_be_focused()
     form.get_by_label("Tags").fill('["gift"]')
     form.get_by_label("Note").fill("42")
     tab.button("Start").click()
@@ -87,6 +88,8 @@ def test_attachments_reach_the_model_and_a_refused_one_comes_back(tab, model):
     tab.open().attach("clip.mp4", "video/mp4", b"frames")
     tab.send("look")
     expect(tab.page.get_by_role("alert")).to_contain_text("video/mp4")
+    tab.button("Edit").click()
+    expect(tab.turns).to_have_count(0)
     expect(tab.message).to_have_value("look")
     tab.button("Remove clip.mp4").click()
     tab.attach("dot.png", "image/png", base64.b64decode(PIXEL))
@@ -110,7 +113,7 @@ def test_a_failed_turn_says_why_and_can_be_tried_again(tab):
     expect(tab.open().ask("/fail context 1\n/say Fine.").get_by_role("alert")).to_contain_text("context")
     tab.button("Try again").click()
     expect(tab.answers).to_have_text("Fine.")
-    expect(tab.turns).to_have_count(1)
+    expect(tab.button("Try again")).to_be_hidden()
 
 
 def test_trying_again_after_a_lost_answer_does_not_run_the_turn_twice(tab, model):
@@ -119,6 +122,7 @@ def test_trying_again_after_a_lost_answer_does_not_run_the_turn_twice(tab, model
         route.abort()
 
     tab.page.route("**/v1/responses", lose, times=1)
+    tab.page.route("**/turns?*", lambda route: route.abort())
     expect(tab.open().ask("once").get_by_role("alert")).to_contain_text("could not be reached")
     tab.button("Try again").click()
     expect(tab.answers).to_have_text("heard: once")
@@ -164,7 +168,7 @@ def test_a_long_thread_opens_at_its_end_and_loads_the_rest_on_demand(tab, api):
 def test_threads_are_listed_in_pages_and_deleted_only_once_confirmed(tab, api):
     first = respond(api, "the oldest")
     for _ in range(30):
-        api.post("/v1/conversations", json={})
+        api.post("/v1/conversations", json={"items": [{"role": "user", "content": "a note"}]})
     tab.open().button("Show more").click()
     tab.page.get_by_role("link", name="the oldest").click()
     expect(tab.answers).to_have_text("heard: the oldest")

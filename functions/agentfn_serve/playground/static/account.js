@@ -1,13 +1,29 @@
-// Signing in, whenever the server asks for it, and signing out. It fires "signedin" on the window.
+// Signing in, whenever the server asks for it, signing out, and acting as someone on an open server.
+// It fires "signedin" and "signout" on the window.
 
-import { call, credentials, forgetCredentials, keepCredentials } from "./api.js";
-import { byId, say } from "./dom.js";
+import { call, caller, credentials, forgetAll, keepCredentials } from "./api.js";
+import { byId, say, toast } from "./dom.js";
 
 const [dialog, token, user, problem] = ["sign-in", "token", "user", "sign-in-error"].map(byId);
 
-export function showAccount() {
+/** Learns who the caller is. If that has changed, the page starts anew, so that nothing of the last one's stays. */
+export async function identify() {
+  const found = await call("/playground/caller");
+  if (caller.id && caller.id !== found.id) {
+    restart();
+    return new Promise(() => {});
+  }
+  Object.assign(caller, found);
   byId("account").hidden = !credentials.token;
   byId("account-name").textContent = credentials.user || "Signed in";
+  byId("act-as").hidden = !caller.open;
+  byId("person").value = credentials.user ?? "";
+}
+
+function restart() {
+  document.body.hidden = true;
+  history.replaceState(null, "", location.pathname);
+  location.reload();
 }
 
 addEventListener("unauthenticated", ({ detail }) => {
@@ -24,7 +40,7 @@ dialog.addEventListener("submit", async (event) => {
   credentials.token = token.value.trim().replace(/^bearer\s+/i, "");
   credentials.user = user.value.trim();
   try {
-    await call("/v1/models");
+    await call("/playground/caller");
   } catch (error) {
     return say(problem, error.message);
   }
@@ -35,7 +51,25 @@ dialog.addEventListener("submit", async (event) => {
 });
 
 byId("sign-out").addEventListener("click", () => {
-  forgetCredentials();
-  history.replaceState(null, "", location.pathname);
-  location.reload();
+  dispatchEvent(new Event("signout"));
+  forgetAll();
+  restart();
 });
+
+byId("act-as").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const before = credentials.user;
+  credentials.user = byId("person").value.trim();
+  try {
+    await call("/playground/caller");
+  } catch (error) {
+    credentials.user = before;
+    return toast(error.message);
+  }
+  keepCredentials();
+  restart();
+});
+
+// The back/forward cache keeps a page with all that it showed and knew, whoever has signed out since.
+addEventListener("pagehide", ({ persisted }) => persisted && (document.body.hidden = true));
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());

@@ -1,22 +1,29 @@
-// Calling the server's public routes.
+// Calling the server's routes.
+
+import { readExactly } from "./data.js";
 
 export const base = location.origin + location.pathname.replace(/\/+$/, "");
 export const { userHeader } = document.documentElement.dataset;
 
-const STORAGE_KEY = `agentfn ${base}`;
+export const STORAGE_PREFIX = `agentfn ${base} `;
+const CREDENTIALS = `${STORAGE_PREFIX}credentials`;
 
 /** The token and user. They outlive a reload, but not the tab. */
-export const credentials = JSON.parse(storage()?.getItem(STORAGE_KEY) ?? "{}");
+export const credentials = JSON.parse(storage()?.getItem(CREDENTIALS) ?? "{}");
+
+/** What the server says of the caller, once it has been asked: its `id`, and what the page can offer it. */
+export const caller = {};
 
 export function keepCredentials() {
-  storage()?.setItem(STORAGE_KEY, JSON.stringify(credentials));
+  storage()?.setItem(CREDENTIALS, JSON.stringify(credentials));
 }
 
-export function forgetCredentials() {
-  storage()?.removeItem(STORAGE_KEY);
+/** Forgets the credentials, and every draft. */
+export function forgetAll() {
+  for (const key of Object.keys(storage() ?? {})) if (key.startsWith(STORAGE_PREFIX)) storage().removeItem(key);
 }
 
-function storage() {
+export function storage() {
   try {
     return sessionStorage;
   } catch {
@@ -24,7 +31,7 @@ function storage() {
   }
 }
 
-class ApiError extends Error {
+export class ApiError extends Error {
   /** `status` is 0 if no answer came. */
   constructor(message, status = 0, code = null) {
     super(message);
@@ -35,11 +42,20 @@ class ApiError extends Error {
 
 export const randomId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
 
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
 /** A template tag that escapes each value as one part of a URL. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
+/** With `exact`, the `arguments` and `data` of a request for approval keep every digit, as text if they must. */
 export async function call(route, options) {
-  return (await request(route, options)).json();
+  const text = await (await request(route, options)).text();
+  const answer = JSON.parse(text);
+  if (!options?.exact) return answer;
+  const restore = (rounded, exact) => ({ ...rounded, arguments: exact.arguments, data: exact.data });
+  const exact = readExactly(text);
+  if (answer.object !== "list") return restore(answer, exact);
+  return { ...answer, data: answer.data.map((each, index) => restore(each, exact.data[index])) };
 }
 
 /** The events of a Responses stream. */
@@ -59,13 +75,13 @@ export async function* stream(route, options) {
   }
 }
 
-async function request(route, { method = "GET", body, key, signal } = {}) {
+async function request(route, { method = "GET", body, json = JSON.stringify(body), key, signal } = {}) {
   const headers = {};
   if (credentials.token) headers.authorization = `Bearer ${headerValue(credentials.token)}`;
   if (credentials.user) headers[userHeader] = headerValue(credentials.user);
-  if (body) headers["content-type"] = "application/json";
+  if (json) headers["content-type"] = "application/json";
   if (key) headers["idempotency-key"] = key;
-  const options = { method, headers, signal, body: JSON.stringify(body), cache: "no-store" };
+  const options = { method, headers, signal, body: json, cache: "no-store" };
   const response = await fetch(base + route, options).catch(() => {
     throw new ApiError("The server could not be reached. Check that it is running.");
   });

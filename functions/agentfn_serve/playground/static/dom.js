@@ -27,28 +27,60 @@ export function iconButton(name, label, onclick) {
   return el("button.quiet.square", { type: "button", "aria-label": label, onclick }, icon(name));
 }
 
-/** A link to a web or mail address. For any other kind, just its label. */
+/** A link to a web or mail address. Any other kind is only shown, after its label. */
 export function link(address, label) {
   const url = URL.canParse(address) ? new URL(address) : null;
-  if (!["http:", "https:", "mailto:"].includes(url?.protocol)) return el("span", {}, label);
+  if (!["http:", "https:", "mailto:"].includes(url?.protocol)) return el("span", {}, label, ` (${address})`);
   return el("a", { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" }, label);
 }
 
 export function codeBlock(text, language) {
-  const [code, label] = [el("code", {}, text), el("span", {}, "Copy")];
+  const code = el("code", {}, text);
+  const button = copyButton("Copy", () => text, code);
+  return el("figure.code", {}, el("figcaption", {}, el("span", {}, language), button), el("pre", {}, code));
+}
+
+/** Copies what `read` gives. Where the browser refuses that, as on plain http, it selects `shown` instead. */
+export function copyButton(name, read, shown) {
+  const label = el("span", {}, name);
   async function copy() {
     try {
-      await navigator.clipboard.writeText(text);
+      await navigator.clipboard.writeText(read());
       label.textContent = "Copied";
     } catch {
-      getSelection().selectAllChildren(code); // Browsers keep the clipboard from pages on plain http.
+      getSelection().selectAllChildren(shown);
       label.textContent = "Selected";
     }
     announce(label.textContent);
-    setTimeout(() => (label.textContent = "Copy"), 2000);
+    setTimeout(() => (label.textContent = name), 2000);
   }
-  const button = el("button.quiet", { type: "button", onclick: copy }, icon("copy"), label);
-  return el("figure.code", {}, el("figcaption", {}, el("span", {}, language), button), el("pre", {}, code));
+  return el("button.quiet.copy", { type: "button", onclick: copy }, icon("copy"), label);
+}
+
+export function fold(iconName, title, body) {
+  return el("details.fold", {}, el("summary", {}, icon(iconName), title), el("div", {}, body));
+}
+
+/** An error that belongs to nothing in view. It lies above all else until it is closed. */
+export function toast(message, action) {
+  const element = byId("toast");
+  const close = () => element.togglePopover(false);
+  action?.addEventListener("click", close);
+  element.replaceChildren(
+    el("div.problem", { role: "alert" }, prose(message), action, iconButton("close", "Close", close)),
+  );
+  close();
+  element.showPopover();
+}
+
+/** Asks before something is deleted. */
+export function confirmed(title, text) {
+  const dialog = byId("confirm");
+  byId("confirm-title").textContent = title;
+  byId("confirm-text").textContent = text;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue), { once: true }));
 }
 
 /** A message of the server's, which puts names between backticks. */

@@ -1,7 +1,7 @@
 // How the items of a turn look. A view has an `element`, and may have `update(item)` and `append(text)`.
 
 import { readExactly, showValue, summarize } from "./data.js";
-import { el, icon, link } from "./dom.js";
+import { copyButton, el, fold, icon, link } from "./dom.js";
 import { Markdown } from "./markdown.js";
 
 const PICTURE = /^data:image\/(png|jpeg|gif|webp);base64,/;
@@ -21,6 +21,19 @@ export function viewOf(item, speaker) {
 
 export const textOf = (parts) => parts.map(({ text, refusal }) => text ?? refusal ?? "").join("\n\n");
 
+export const isMessage = ({ type }) => type === "message";
+
+/** Whether a part of a message is what the user wrote, and not a file. */
+export const isTyped = ({ text }) => text !== undefined && !TEXT_FILE.test(text);
+
+export const nameOf = ({ filename, text }) => filename || TEXT_FILE.exec(text)?.[1] || "File";
+
+/** What the user wrote or, with only files, their names. */
+export function titleOf(item) {
+  if (!isMessage(item)) return "";
+  return (textOf(item.content.filter(isTyped)).trim() || item.content.map(nameOf).join(", ")).slice(0, 60);
+}
+
 function said({ role, content }) {
   const who = role === "user" ? el("span.unseen", {}, "You said:") : el("span.author", {}, role);
   return { element: el("div.said", {}, who, content.map(part)) };
@@ -34,6 +47,7 @@ function part({ text, filename, image_url, file_data, file_url }) {
 }
 
 function file(url, name) {
+  if (!url) return el("span.file", {}, icon("file"), el("span", {}, name));
   if (PICTURE.test(url)) return el("img.picture", { src: url, alt: name || "An image" });
   if (!url.startsWith("data:")) return el("span.file", {}, icon("file"), link(url, name || url));
   // Without its own media type, no browser would show it as a page.
@@ -42,20 +56,27 @@ function file(url, name) {
 }
 
 function answer({ author }, speaker) {
-  const [markdown, files] = [new Markdown(), el("div")];
+  const [markdown, files] = [new Markdown(), el("div.sources")];
   const who = author ? el("span.author", {}, author) : el("span.unseen", {}, `${speaker} said:`);
+  const copy = copyButton("Copy text", () => markdown.text, markdown.element);
   return {
-    element: el("div.answer", {}, who, markdown.element, files),
+    element: el("div.answer", {}, who, markdown.element, files, copy),
     append: (text) => markdown.append(text),
     update({ content }) {
       markdown.finish(textOf(content));
-      files.replaceChildren(...content.flatMap((each) => each.annotations ?? []).map(source));
+      copy.hidden = !markdown.text;
+      // A source that is cited in several places is listed once.
+      const sources = content.flatMap((each) => each.annotations ?? []);
+      files.replaceChildren(
+        ...[...new Map(sources.map((each) => [each.url ?? each.filename, each])).values()].map(source),
+      );
     },
   };
 }
 
-function source({ url = "", title, filename }) {
-  return file(url, title || filename || url);
+/** A citation, or a file that a tool or a workflow made. */
+function source({ url, title, filename, file_id }) {
+  return file(url, title || filename || file_id || (url?.startsWith("data:") ? "" : url));
 }
 
 function reasoning({ author, progress }) {
@@ -87,8 +108,4 @@ function toolCall({ name, arguments: given }) {
       if (text) result.replaceChildren(el("span.author", {}, "Result"), showValue(readExactly(text)));
     },
   };
-}
-
-function fold(iconName, title, body) {
-  return el("details.fold", {}, el("summary", {}, icon(iconName), title), el("div", {}, body));
 }

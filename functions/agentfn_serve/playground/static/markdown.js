@@ -1,164 +1,101 @@
-// Markdown's blocks as elements, for text that may still be growing. HTML in it stays text.
+// Markdown as elements, for text that may still be growing. The server parses it. Until it has, text shows as written.
 
-import { codeBlock, el } from "./dom.js";
-import { inline } from "./inline.js";
+import { call } from "./api.js";
+import { codeBlock, el, link } from "./dom.js";
 
-const DEEPEST = 8;
-const MOST_COLUMNS = 40;
-const FENCE = /^( *)(`{3,}(?=[^`]*$)|~{3,}) *(\S*)/;
-const HEADING = /^ {0,3}(#{1,6}) (.*)/;
-const RULE = /^ {0,3}([-*_])(?: ?\1){2,200} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) {1,4}(?=\S|$)/;
+const MOST_CHARACTERS = 200_000;
+const LEAST_PAUSE_MS = 1000;
+// An address ends at a space, or at punctuation of a script that has no spaces, such as "。".
+const ADDRESS = /(https?:\/\/(?:(?![<>"])[!-~]|[\p{L}\p{N}\p{M}])+)/u;
 
 export class Markdown {
   element = el("div.markdown", { dir: "auto" });
   text = "";
-  /** The source of the last blocks, which more text could still change, and their elements. */
-  #tail = "";
-  #unsettled = [];
+  /** The start of the text that is shown as elements, and the rest. */
+  #parsed = "";
+  #rest = el("p.plain");
   #timer = null;
-  #pause = 16;
 
-  constructor(text = "") {
-    this.finish(text);
-  }
-
+  /** A growing text is parsed up to its last whole line, and less often the longer it gets. */
   append(more) {
     this.text += more;
-    this.#tail += more;
-    this.#timer ??= setTimeout(() => this.#draw(), this.#pause);
+    this.#rest.append(more);
+    if (!this.#rest.parentNode) this.element.append(this.#rest);
+    if (!more.includes("\n")) return;
+    const parseLines = () => this.#parse(this.text.slice(0, this.text.lastIndexOf("\n") + 1));
+    this.#timer ??= setTimeout(parseLines, Math.max(LEAST_PAUSE_MS, this.text.length / 10));
   }
 
-  /** Shows the whole text now. */
-  finish(text) {
+  /** Takes the whole text, and resolves once that is shown as well as it can be. */
+  async finish(text) {
     if (text !== this.text) {
-      this.text = this.#tail = text;
-      this.element.replaceChildren();
-    } else if (this.#timer === null) return;
-    this.#draw();
+      this.text = text;
+      this.#draw("", []);
+    }
+    await this.#parse(text);
   }
 
-  #draw() {
+  async #parse(text) {
     clearTimeout(this.#timer);
     this.#timer = null;
-    const began = performance.now();
-    const lines = this.#tail.split(/\r?\n/);
-    const found = blocks(lines, 0);
-    for (const element of this.#unsettled) element.remove();
-    for (const { element } of found) this.element.append(element);
-    // Half a line may look like a new block and turn out to continue the one before.
-    const last = found.slice(-2);
-    this.#unsettled = last.map(({ element }) => element);
-    this.#tail = lines.slice(last[0]?.start).join("\n");
-    // One huge block is redrawn less often, so that the page stays responsive.
-    this.#pause = Math.max(16, (performance.now() - began) * 10, this.#tail.length / 200);
+    if (text === this.#parsed) return;
+    const nodes = await parsed(text);
+    if (nodes && this.text.startsWith(text) && text.length > this.#parsed.length) this.#draw(text, nodes);
+  }
+
+  #draw(parsedText, nodes) {
+    this.#parsed = parsedText;
+    const rest = this.text.slice(parsedText.length);
+    this.#rest.textContent = rest;
+    this.element.replaceChildren(...built(nodes), ...(rest ? [this.#rest] : []));
   }
 }
 
-function blocks(lines, depth) {
-  const found = [];
-  for (let start = 0; start < lines.length;) {
-    if (isBlank(lines[start])) start++;
-    else {
-      const [element, end] = (readerAt(lines, start, depth) ?? paragraph)(lines, start, depth);
-      found.push({ element, start });
-      start = end;
-    }
+let batch = null;
+
+/** A text's nodes, or null if there are none to be had. Texts that are asked for together share a request. */
+async function parsed(text) {
+  const size = text.length + 1;
+  if (size > MOST_CHARACTERS) return null;
+  if (!batch || batch.size + size > MOST_CHARACTERS) {
+    const next = (batch = { texts: [], size: 0 });
+    next.trees = Promise.resolve().then(() => {
+      if (batch === next) batch = null;
+      return call("/playground/markdown", { method: "POST", body: next.texts }).catch(() => []);
+    });
   }
-  return found;
+  batch.size += size;
+  const index = batch.texts.push(text.toWellFormed()) - 1;
+  return (await batch.trees)[index] ?? null;
 }
 
-/** The function that reads the block that starts here. It returns the element, and the number of the next line. */
-function readerAt(lines, at, depth) {
-  const line = lines[at];
-  if (FENCE.test(line)) return fenced;
-  if (HEADING.test(line)) return heading;
-  if (RULE.test(line)) return () => [el("hr"), at + 1];
-  if (depth < DEEPEST && QUOTE.test(line)) return quote;
-  if (depth < DEEPEST && ITEM.test(line)) return list;
-  return line.includes("|") && alignments(lines[at + 1])?.length === cells(line).length ? table : null;
+function built(nodes, inLink = false) {
+  return nodes.flatMap((node) => (typeof node !== "string" ? element(node, inLink) : inLink ? node : linked(node)));
 }
 
-const isBlank = (line) => !line.trim();
-const indentOf = (line) => line.search(/[^ ]|$/);
-const outdent = (line, most) => line.slice(Math.min(most, indentOf(line)));
-const nested = (lines, depth) => blocks(lines, depth + 1).map(({ element }) => element);
-
-function until(lines, start, stops) {
-  let end = start;
-  while (end < lines.length && !stops(lines[end], end)) end++;
-  return end;
-}
-
-function paragraph(lines, start, depth) {
-  const end = until(lines, start + 1, (line, at) => isBlank(line) || readerAt(lines, at, depth));
-  return [el("p", {}, inline(lines.slice(start, end).join("\n"))), end];
-}
-
-function heading(lines, start) {
-  const [, marks, text] = HEADING.exec(lines[start]);
-  return [el(`h${Math.min(marks.length + 1, 6)}`, {}, inline(text)), start + 1]; // The page has the h1.
-}
-
-function fenced(lines, start) {
-  const [, indent, fence, language] = FENCE.exec(lines[start]);
-  const closes = (line) => line.startsWith(fence) && !line.replaceAll(fence[0], "");
-  const end = until(lines, start + 1, (line) => indentOf(line) < indent.length + 4 && closes(line.trim()));
-  const code = lines.slice(start + 1, end).map((line) => outdent(line, indent.length));
-  return [codeBlock(code.join("\n"), language), end + 1];
-}
-
-function quote(lines, start, depth) {
-  const end = until(lines, start, (line) => !QUOTE.test(line));
-  const quoted = lines.slice(start, end).map((line) => line.replace(QUOTE, ""));
-  return [el("blockquote", {}, nested(quoted, depth)), end];
-}
-
-function list(lines, start, depth) {
-  const number = ITEM.exec(lines[start])[2];
-  const element = el(number ? "ol" : "ul", { start: number });
-  for (let item; (item = ITEM.exec(lines[start] ?? "")) && !item[2] === !number && !RULE.test(lines[start]);) {
-    const [marker, indent] = item;
-    const end = until(lines, start + 1, (line) => !isBlank(line) && indentOf(line) < indent.length + 2);
-    const first = lines[start]
-      .slice(marker.length)
-      .replace(/^\[ \] /, "☐ ")
-      .replace(/^\[x\] /i, "☑ ");
-    const rest = lines.slice(start + 1, end).map((line) => outdent(line, marker.length));
-    element.append(el("li", {}, nested([first, ...rest], depth)));
-    start = end;
+function element([tag, attributes, ...children], inLink) {
+  if (tag === "pre") return codeBlock(children[0], attributes.language);
+  if (tag === "code") return el("code", {}, children);
+  const inner = built(children, inLink || tag === "a" || tag === "img");
+  if (tag === "a") return link(attributes.href, inner);
+  if (tag === "img") {
+    // To load an image would tell its host whatever the model put in its address.
+    const label = ["Image: ", ...(inner.length ? inner : [attributes.src])];
+    return inLink ? label : link(attributes.src, label);
   }
-  return [element, start];
+  if (tag === "table") return el("div.table", { tabindex: 0 }, el("table", {}, inner));
+  if (/^h[1-5]$/.test(tag)) return el(`h${Number(tag[1]) + 1}`, {}, inner); // The page has the h1.
+  return el(tag, { start: attributes.start, class: attributes.style?.replace("text-align:", "") }, inner);
 }
 
-function table(lines, start) {
-  const sides = alignments(lines[start + 1]);
-  const end = until(lines, start + 2, (line) => !line.includes("|"));
-  function row(line, tag) {
-    const texts = cells(line);
-    return el(
-      "tr",
-      {},
-      texts.map((text, index) => el(tag, { class: sides[index] }, inline(text))),
-    );
-  }
-  const body = el(
-    "tbody",
-    {},
-    lines.slice(start + 2, end).map((line) => row(line, "td")),
-  );
-  return [el("div.table", {}, el("table", {}, el("thead", {}, row(lines[start], "th")), body)), end];
-}
-
-function cells(line) {
-  const inner = line.trim().replace(/^\||(?<!\\)\|$/g, "");
-  return inner.split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
-}
-
-/** Each column's side, if this is the line under a table's header. */
-function alignments(line = "") {
-  const rules = cells(line);
-  if (!line.includes("|") || rules.length > MOST_COLUMNS || !rules.every((rule) => /^:?-+:?$/.test(rule))) return null;
-  return rules.map((rule) => (rule.endsWith(":") ? (rule.startsWith(":") ? "center" : "right") : null));
+/** Text, with each bare address in it as a link. */
+function linked(text) {
+  return text.split(ADDRESS).flatMap((piece, index) => {
+    if (index % 2 === 0) return piece;
+    const punctuation = `.,;:!?'_~*]${piece.includes("(") ? "" : ")"}`;
+    let end = piece.length;
+    while (punctuation.includes(piece[end - 1])) end--;
+    const address = piece.slice(0, end);
+    return [URL.canParse(address) ? link(address, address) : address, piece.slice(end)];
+  });
 }

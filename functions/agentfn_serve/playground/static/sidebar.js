@@ -1,7 +1,9 @@
 // The lists of targets and threads. It fires "threaddeleted" on the window, with the thread's id.
 
 import { call, path } from "./api.js";
-import { announce, byId, el, icon, iconButton, say } from "./dom.js";
+import { announce, byId, confirmed, el, icon, iconButton, say, toast } from "./dom.js";
+import { isMessage, titleOf } from "./items.js";
+import { outbox } from "./saved.js";
 
 const PAGE_THREADS = 30;
 const UNITS = [
@@ -10,13 +12,22 @@ const UNITS = [
   ["h", 3600],
   ["m", 60],
 ];
+const MARKS = { paused: ["waiting", "Waiting"], running: ["in_progress", "Running"] };
 
 const [sidebar, list, note, more] = ["sidebar", "threads", "threads-note", "more-threads"].map(byId);
-let threads = [];
+/** By id. */
+const threads = new Map();
+/** For a thread that has no title, by id: the message of its latest turn, which may have failed. */
+const questions = new Map();
+/** Counts the loads of the first page, so that a slow one cannot replace a later one. */
+let loads = 0;
+let next = null;
 let current = null;
 
 export const targetLink = (name) => path`#target=${name}`;
 export const threadLink = (id) => path`#thread=${id}`;
+/** A thread that the server may not have yet. */
+export const namedLink = (target, name) => path`#target=${target}&name=${name}`;
 
 export function listTargets(targets) {
   function row({ name, kind, description }) {
@@ -26,14 +37,24 @@ export function listTargets(targets) {
   byId("targets").replaceChildren(...targets.map(row));
 }
 
-/** Loads the newest threads. With `keep`, older ones that are already shown stay. */
-export function listThreads({ keep }) {
-  if (!keep) threads = [];
-  return load("", (page) => {
-    const older = page.has_more ? threads.filter(({ cursor }) => cursor > page.data.at(-1).cursor) : [];
-    threads = [...page.data, ...older];
-    if (!older.length) more.hidden = !page.has_more;
-  });
+/** Loads the threads with the latest activity or, given a cursor, the ones after it. Older ones stay shown. */
+export async function listThreads(after = "") {
+  const mine = after ? null : ++loads;
+  try {
+    const { data, has_more } = await call(path`/v1/threads?order=activity&limit=${PAGE_THREADS}&after=${after}`);
+    if (mine && mine !== loads) return;
+    const covered = ({ updated_at }) => !has_more || updated_at > data.at(-1).updated_at + 1;
+    if (!after) for (const thread of threads.values()) if (covered(thread)) threads.delete(thread.id);
+    if (after || threads.size === 0) next = has_more ? data.at(-1).cursor : null;
+    const rest = [...threads].filter(([id]) => !data.some((thread) => thread.id === id));
+    const page = data.map((thread) => [thread.id, thread]);
+    threads.clear();
+    for (const pair of after ? [...rest, ...page] : [...page, ...rest]) threads.set(...pair);
+    draw();
+    await Promise.all(data.filter(({ id, title, target }) => target && !title && !questions.has(id)).map(findQuestion));
+  } catch (error) {
+    say(note, error.message);
+  }
 }
 
 export function markCurrent(link) {
@@ -41,33 +62,54 @@ export function markCurrent(link) {
   for (const anchor of sidebar.querySelectorAll("a")) anchor.ariaCurrent = anchor.hash === link ? "page" : null;
 }
 
-async function load(after, take) {
-  try {
-    take(await call(path`/v1/threads?limit=${PAGE_THREADS}&after=${after}`));
-    draw();
-  } catch (error) {
-    say(note, error.message);
-  }
+async function findQuestion({ id }) {
+  const { data } = await call(path`/v1/conversations/${id}/turns?limit=1`).catch(() => ({ data: [] }));
+  const message = data[0]?.input.find(isMessage);
+  if (!message) return;
+  questions.set(id, titleOf(message));
+  draw();
 }
 
 function draw() {
   const focused = list.contains(document.activeElement) && document.activeElement.closest("li").firstChild.hash;
-  list.replaceChildren(...threads.map(row));
+  const unlisted = new Map(outbox.all().flatMap((entry) => (threads.has(entry.thread) ? [] : [[entry.thread, entry]])));
+  const rows = [...[...unlisted.values()].map(unsentRow), ...[...threads.values()].flatMap(row)];
+  list.replaceChildren(...rows);
   [...list.querySelectorAll("a")].find(({ hash }) => hash === focused)?.focus();
-  say(note, threads.length ? null : "No threads yet.");
+  say(note, rows.length ? null : "No threads yet.");
+  more.hidden = !next;
   markCurrent(current);
 }
 
+function markOf({ problem, unconfirmed }) {
+  return problem ? ["failed", "Not sent"] : unconfirmed && ["failed", "Not confirmed"];
+}
+
+function unsentRow(entry) {
+  const { thread, target, item } = entry;
+  const href = thread.startsWith("conv_") ? threadLink(thread) : namedLink(target, thread);
+  return el("li", {}, anchor(href, titleOf(item) || target, target, markOf(entry)));
+}
+
+/** A thread that has nothing to show has no row. */
 function row(thread) {
-  const title = thread.title || (thread.open_turn_ids.length ? "Running…" : "Untitled");
+  const unsent = outbox.all().findLast((entry) => entry.thread === thread.id);
+  const known = thread.title || questions.get(thread.id) || (unsent && titleOf(unsent.item));
+  if (!known && !thread.turns && thread.status !== "running") return [];
+  const title = known || "Untitled";
   const detail = [thread.target, age(thread.updated_at)].filter(Boolean).join(" · ");
-  const anchor = el("a", { href: threadLink(thread.id) }, el("span", { dir: "auto" }, title), el("small", {}, detail));
-  return el(
-    "li",
-    {},
-    anchor,
+  const status = thread.status === "idle" && thread.waiting_approvals ? "paused" : thread.status;
+  const mark = (unsent && markOf(unsent)) || MARKS[status];
+  const buttons = [
+    iconButton("pen", `Rename ${title}`, () => rename(thread, title)),
     iconButton("bin", `Delete ${title}`, () => remove(thread, title)),
-  );
+  ];
+  return el("li", {}, anchor(threadLink(thread.id), title, detail, mark), el("div.row-actions", {}, buttons));
+}
+
+function anchor(href, title, detail, mark) {
+  const state = mark && el("span.state", { "data-state": mark[0] }, mark[1]);
+  return el("a", { href }, el("span", { dir: "auto" }, title), el("small", {}, state, state && " · ", detail));
 }
 
 function age(time) {
@@ -76,33 +118,45 @@ function age(time) {
   return unit ? `${Math.floor(seconds / size)}${unit} ago` : "just now";
 }
 
+function rename(thread, title) {
+  const [dialog, input, problem] = ["rename", "new-title", "rename-error"].map(byId);
+  const route = path`/v1/conversations/${thread.id}`;
+  dialog.onsubmit = async (event) => {
+    event.preventDefault();
+    try {
+      const { title: _, ...others } = (await call(route)).metadata;
+      const metadata = input.value.trim() ? { ...others, title: input.value.trim() } : others;
+      await call(route, { method: "POST", body: { metadata } });
+      const { thread: renamed } = await call(`${route}/turns?limit=1`);
+      threads.set(thread.id, { ...thread, title: renamed.title });
+    } catch (error) {
+      return say(problem, error.message);
+    }
+    dialog.close();
+    draw();
+  };
+  say(problem, null);
+  input.value = title;
+  dialog.showModal();
+  input.select();
+}
+
 async function remove({ id }, title) {
-  if (!(await confirmed(`“${title}” and all its turns will be gone for good.`))) return;
+  if (!(await confirmed("Delete this thread?", `“${title}” and all its turns will be gone for good.`))) return;
   try {
     await call(path`/v1/conversations/${id}`, { method: "DELETE" });
   } catch (error) {
-    if (error.status !== 404) return say(note, `The thread was not deleted. ${error.message}`);
+    if (error.status !== 404) return toast(`The thread was not deleted. ${error.message}`);
   }
-  threads = threads.filter((thread) => thread.id !== id);
+  threads.delete(id);
+  for (const entry of outbox.all()) if (entry.thread === id) outbox.remove(entry);
   draw();
   announce("The thread was deleted.");
   dispatchEvent(new CustomEvent("threaddeleted", { detail: id }));
 }
 
-function confirmed(text) {
-  const dialog = byId("confirm");
-  byId("confirm-text").textContent = text;
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue), { once: true }));
-}
-
-more.addEventListener("click", () => {
-  const shown = threads;
-  load(shown.at(-1)?.cursor ?? "", (page) => {
-    threads = [...shown, ...page.data];
-    more.hidden = !page.has_more;
-  });
-});
+more.addEventListener("click", () => listThreads(next));
+byId("cancel-rename").addEventListener("click", () => byId("rename").close());
+addEventListener("outbox", draw);
 // On a phone it is a drawer, which closes once something is chosen.
 sidebar.addEventListener("click", ({ target }) => target.closest("a") && sidebar.togglePopover(false));

@@ -1,20 +1,27 @@
 // Code that calls a thread over each protocol. It names the token's variable, and never holds the token.
 
-import { base, credentials, randomId, userHeader } from "./api.js";
+import { base, caller, credentials, randomId, userHeader } from "./api.js";
+import { textOf } from "./items.js";
 import { example } from "./schema.js";
 
 const TOKEN = "AGENT_TOKEN";
 
 /** Each has a `label`, a `language`, its `code`, and perhaps a `note`. */
-export function snippets({ target, handle, transcript }) {
+export function snippets({ target, handle, transcript, messages }) {
   const { name, inputSchema, protocols } = target;
+  const said = messages.map(({ role, content }) => ({ role, content: textOf(content) })).filter((each) => each.content);
+  // An input that the workflow has taken before is sure to meet rules that its schema does not show.
+  const taken = said.findLast(({ role }) => role === "user")?.content;
+  const asked = transcript.pending[0]?.schema;
   const call = {
     name,
     thread: handle ?? undefined,
-    text: inputSchema ? JSON.stringify(example(inputSchema)) : "Hello",
+    text: inputSchema ? (taken ?? JSON.stringify(example(inputSchema))) : "Hello",
+    answer: asked && JSON.stringify(example(asked)),
+    earlier: inputSchema ? [] : said,
   };
   const signIn = credentials.token ? `Set ${TOKEN} to your key or token first.` : "";
-  const paused = transcript.pending.size ? "This thread is paused, and a message answers or declines that." : "";
+  const paused = transcript.pending.length ? "This thread is paused, and a message answers or declines that." : "";
   return WRITERS.filter(({ protocol }) => protocols.includes(protocol)).map(({ label, language, write, note }) => ({
     label,
     language: language ?? "shell",
@@ -32,9 +39,9 @@ const WRITERS = [
   {
     protocol: "chat",
     label: "Chat Completions",
-    note: "Chat Completions has no threads: each request holds the whole transcript.",
-    write: ({ name, text }) =>
-      curl("/v1/chat/completions", { model: name, messages: [{ role: "user", content: text }] }),
+    note: "Chat Completions has no threads: each request holds the transcript, here the text of the turns shown.",
+    write: ({ name, text, earlier }) =>
+      curl("/v1/chat/completions", { model: name, messages: [...earlier, { role: "user", content: text }] }),
   },
   {
     protocol: "a2a",
@@ -49,22 +56,29 @@ const WRITERS = [
     protocol: "mcp",
     label: "MCP",
     note: `An MCP client needs only the address: ${base}/mcp`,
-    write({ name, thread, text }) {
-      const body = rpc("tools/call", { name, arguments: { message: text, thread_id: thread } });
+    write({ name, thread, text, answer }) {
+      // Over MCP, a message to a workflow that waits is its answer.
+      const body = rpc("tools/call", { name, arguments: { message: answer ?? text, thread_id: thread } });
       return curl("/mcp", body, ["Accept: application/json, text/event-stream"]);
     },
   },
   {
     protocol: "agui",
     label: "AG-UI",
-    note: "Give each run a new runId, and send the earlier AG-UI messages again with it.",
+    note: "Give each run a new runId, and each message a new id. The thread keeps its earlier turns.",
     write({ name, thread, text }) {
       const messages = [{ id: randomId(), role: "user", content: text }];
       return curl(`/agui/${encodeURIComponent(name)}`, { threadId: thread ?? randomId(), runId: randomId(), messages });
     },
   },
-  { protocol: "responses", label: "Python", language: "python", write: python },
-  { protocol: "responses", label: "Terminal", write: terminal },
+  {
+    protocol: "responses",
+    label: "Python",
+    language: "python",
+    note: `This needs no package. For OpenAI's SDK, the base_url is ${base}/v1`,
+    write: python,
+  },
+  { protocol: "responses", label: "Terminal", note: "The command comes with agentfn's package.", write: terminal },
 ];
 
 const rpc = (method, params) => ({ jsonrpc: "2.0", id: 1, method, params });
@@ -83,24 +97,26 @@ function curl(route, body, more = []) {
 function python({ name, thread, text }) {
   const string = JSON.stringify; // A JSON string is a Python string too.
   const { token, user } = credentials;
-  // The SDK's own headers take only ASCII.
-  const ascii = /^[ -~]*$/.test(user ?? "");
-  const header = `${string(userHeader)}: ${string(user)}`;
   const lines = [
-    token && "import os\n",
-    `from openai import ${ascii ? "" : "DefaultHttpxClient, "}OpenAI\n`,
-    "client = OpenAI(",
-    `    base_url=${string(`${base}/v1`)},`,
-    `    api_key=${token ? `os.environ["${TOKEN}"]` : '"none-needed"'},`,
-    user && ascii && `    default_headers={${header}},`,
-    !ascii && `    http_client=DefaultHttpxClient(headers={${header}.encode()}),`,
-    ")",
-    "response = client.responses.create(",
-    `    model=${string(name)},`,
-    thread && `    conversation=${string(thread)},`,
-    `    input=${string(text)},`,
-    ")",
-    "print(response.output_text)",
+    "import json",
+    token && "import os",
+    "from urllib.request import Request, urlopen\n",
+    "body = {",
+    `    "model": ${string(name)},`,
+    thread && `    "conversation": ${string(thread)},`,
+    `    "input": ${string(text)},`,
+    "}",
+    "headers = {",
+    '    "Content-Type": "application/json",',
+    token && `    "Authorization": "Bearer " + os.environ["${TOKEN}"],`,
+    user && `    ${string(userHeader)}: ${string(user)}.encode(),`,
+    "}",
+    `with urlopen(Request(${string(`${base}/v1/responses`)}, json.dumps(body).encode(), headers)) as response:`,
+    '    for item in json.load(response)["output"]:',
+    '        if item["type"] == "message":',
+    '            print(*(part.get("text") or part for part in item["content"]))',
+    '        elif "arguments" in item:  # A tool call, or what the turn asks of you.',
+    '            print(item["type"], item["name"], item["arguments"])',
   ];
   return lines.filter(Boolean).join("\n");
 }
@@ -109,7 +125,6 @@ function terminal({ name, thread }) {
   const { user } = credentials;
   const header = user && userHeader !== "X-Agentfn-User" && userHeader;
   const options = Object.entries({ url: base, thread, user, "user-header": header }).filter(([, value]) => value);
-  return [`agentfn chat ${quoted(name)}`, ...options.map(([flag, value]) => `--${flag}=${quoted(value)}`)].join(
-    " \\\n  ",
-  );
+  const command = `${quoted(caller.command ?? "agentfn")} chat ${quoted(name)}`;
+  return [command, ...options.map(([flag, value]) => `--${flag}=${quoted(value)}`)].join(" \\\n  ");
 }

@@ -1,7 +1,7 @@
 // The middle of the page: a thread, with its welcome and its start form, or a notice in its place.
 
 import { showCode } from "./code.js";
-import { compose, focusComposer } from "./composer.js";
+import { compose, focusComposer, showDraft } from "./composer.js";
 import { byId, el, icon, prose } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { snippets } from "./snippets.js";
@@ -10,17 +10,31 @@ const [scroller, stage] = ["scroller", "stage"].map(byId);
 let shown = null;
 /** Whether the view keeps to the end of the thread as it grows. */
 let following = true;
-let lastTop = 0;
+let [lastTop, lastRange] = [0, 0];
 
 export function showThread(thread) {
   const { target, transcript } = thread;
   const start = target.usable && target.inputSchema && startForm(thread);
   shown = { thread, welcome: welcome(thread), start, busy: thread.busy };
-  stage.replaceChildren(el("div.thread", {}, shown.welcome, transcript.element, start));
+  const gone = `\`${target.name}\` is no longer in this app. You can read this thread and delete it, but not go on with it.`;
+  const note = target.gone && el("p.note.gone", {}, prose(gone));
+  stage.replaceChildren(el("div.thread", {}, shown.welcome, transcript.element, start, note));
+  thread.addEventListener("draft", onDraft);
   setHeading(target);
+  refresh();
   following = !transcript.isEmpty;
   scroller.scrollTop = lastTop = following ? scroller.scrollHeight : 0;
-  refresh();
+  focusComposer();
+}
+
+export function showPage(title, elements) {
+  clear(el("div.page", {}, elements));
+  byId("title").textContent = title;
+  scroller.scrollTop = 0;
+}
+
+function onDraft() {
+  showDraft();
   focusComposer();
 }
 
@@ -38,12 +52,14 @@ export function refresh() {
   const { thread, welcome, start } = shown;
   const { transcript, busy } = thread;
   welcome.hidden = !transcript.isEmpty;
-  if (start) start.hidden = busy || transcript.pending.size > 0;
+  if (start) start.hidden = busy || transcript.pending.some((card) => !card.answered);
   compose(thread.target.usable ? thread : null);
   if (busy && !shown.busy) following = true;
+  const changed = busy !== shown.busy;
   shown.busy = busy;
   // The button that started or stopped the turn has gone, and must not take the keyboard's place with it.
   const focused = document.activeElement;
+  if (!changed) return;
   if (focused === document.body || !focused.checkVisibility() || focused.matches(":disabled")) focusComposer();
 }
 
@@ -82,9 +98,14 @@ function welcome(thread) {
 }
 
 function startForm(thread) {
-  const submit = (text) => thread.send({ type: "message", role: "user", content: [{ type: "input_text", text }] });
+  const submit = (text) => thread.submit({ type: "message", role: "user", content: [{ type: "input_text", text }] });
   const heading = el("header", {}, icon("workflow"), el("span", {}, "Start a run"));
-  const form = schemaForm(thread.target.inputSchema, { label: "Input", action: "Start", submit });
+  const form = schemaForm(thread.target.inputSchema, {
+    name: thread.target.name,
+    label: "Input",
+    action: "Start",
+    submit,
+  });
   return el("section.card", { role: "group", "aria-label": "Start a run" }, heading, form);
 }
 
@@ -92,14 +113,17 @@ byId("show-code").addEventListener("click", () => showCode(shown.thread));
 
 scroller.addEventListener("scroll", () => {
   const { scrollTop, scrollHeight, clientHeight } = scroller;
-  if (scrollHeight - scrollTop - clientHeight < 24) following = true;
-  else if (scrollTop < lastTop) following = false;
-  lastTop = scrollTop;
+  const range = scrollHeight - clientHeight;
+  if (range - scrollTop < 24) following = true;
+  // The position also moves when the content changes its height, which is not the user's doing.
+  else if (scrollTop < lastTop && range === lastRange) following = false;
+  [lastTop, lastRange] = [scrollTop, range];
 });
 // Whoever opens a tool call wants to read it where it is.
 stage.addEventListener("click", ({ target }) => target.closest("summary, .earlier") && (following = false));
 const watcher = new ResizeObserver(() => {
   if (following && shown?.welcome.hidden) scroller.scrollTop = scroller.scrollHeight;
+  [lastTop, lastRange] = [scroller.scrollTop, scroller.scrollHeight - scroller.clientHeight];
 });
 watcher.observe(stage);
 watcher.observe(scroller);

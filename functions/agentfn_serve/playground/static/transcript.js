@@ -1,112 +1,170 @@
-// The turns of a thread on the page, with their pauses, and the loading of earlier ones.
+// A thread's turns on the page. It draws what the server last said, and below that the messages that it has not kept.
 
-import { call, path } from "./api.js";
 import { el, say } from "./dom.js";
+import { isMessage } from "./items.js";
 import { Pause, isPause, pauseId } from "./pause.js";
+import { Referral } from "./referral.js";
 import { Turn } from "./turn.js";
 
-const PAGE_ITEMS = 40;
+const UNCONFIRMED = "The server has not confirmed this message. If it did arrive, trying again does not run it twice.";
+
+export const isOpen = ({ status }) => status === "queued" || status === "in_progress";
+/** Whether this record of the server's is the turn of this entry of the outbox. */
+export const isTurnOf = (record, entry) => record.id === entry.turnId || record.metadata.playground === entry.key;
 
 export class Transcript {
-  #turns = el("div.turns");
+  #list = el("div.turns");
   #problem = el("p.problem", { role: "alert", hidden: true });
   #earlier = el("button.earlier", { hidden: true, onclick: () => this.#loadEarlier() }, "Show earlier turns");
-  element = el("div", {}, this.#earlier, this.#problem, this.#turns);
+  element = el("div", {}, this.#earlier, this.#problem, this.#list);
 
-  #cards = new Map();
-  /** The items that answered pauses, by the pause's id. */
-  answers = new Map();
-  /** The ids of the pauses that the thread waits on. */
-  pending = new Set();
-  #busy = false;
-  #oldest = {};
-  #unaccounted = new WeakMap();
-  // A listed item has no usage, so each turn's is asked for when it comes into view.
-  #watcher = new IntersectionObserver((entries) => {
-    for (const { target, isIntersecting } of entries) if (isIntersecting) this.#account(target);
-  });
+  /** The server's turns, oldest first. */
+  records = [];
+  /** The cursor of the turns before those. */
+  #next = null;
+  /** Each `Turn`, under its id and under the key that it was sent with. */
+  #turns = new Map();
+  /** The record that each `Turn` shows. */
+  #drawn = new WeakMap();
+  #pauses = new Map();
+  #referrals = new Map();
 
-  constructor(speaker, sendAnswer) {
-    this.speaker = speaker;
-    this.sendAnswer = sendAnswer;
+  constructor(thread) {
+    this.thread = thread;
   }
 
   get isEmpty() {
-    return !this.#turns.hasChildNodes();
+    return !this.#list.hasChildNodes();
   }
 
-  /** What the thread waits for, in words. */
-  get questions() {
-    return [...this.pending].map((id) => this.#cards.get(id)?.title);
+  /** The cards of the pauses that the thread stands at. */
+  get pending() {
+    const tip = this.records.findLast((record) => record.in_history);
+    return (tip?.output ?? []).filter(isPause).flatMap((item) => this.#pauses.get(pauseId(item)) ?? []);
   }
 
-  /** Replaces all that is shown with the newest page of a stored thread. */
-  async load(threadId) {
-    const page = await call(path`/v1/conversations/${threadId}/items?limit=${PAGE_ITEMS}`);
-    this.#turns.replaceChildren();
-    for (const kept of [this.#cards, this.answers, this.pending]) kept.clear();
-    this.#oldest = { threadId };
-    this.#addPage(page);
+  /** Whether someone else could change the thread at any moment. */
+  get waits() {
+    return this.pending.length > 0 || [...this.#referrals.values()].some((referral) => referral.waits);
   }
 
-  newTurn(where = "append") {
-    const turn = new Turn(this.speaker);
-    this.#turns[where](turn.element);
+  /** The `Turn` that goes by any of these ids or keys. From now on it goes by all of them. */
+  turn(...names) {
+    const turn = names.map((name) => this.#turns.get(name)).find(Boolean) ?? new Turn(this.thread.target);
+    for (const name of names) if (name) this.#turns.set(name, turn);
     return turn;
   }
 
-  add(turn, item, where) {
-    const id = pauseId(item);
-    if (item.type === "mcp_approval_response" || item.type === "function_call_output") this.answers.set(id, item);
-    if (!isPause(item)) return turn.show(item, where);
-    if (item.pending) this.pending.add(id);
-    if (this.#cards.has(id)) return; // A turn that got some of its answers asks for the rest again.
-    this.#cards.set(id, new Pause(item, this.sendAnswer));
-    turn.place(this.#cards.get(id).element, where);
+  forget(key) {
+    this.#turns.delete(key);
   }
 
-  showPauses(busy = this.#busy) {
-    this.#busy = busy;
-    for (const [id, card] of this.#cards)
-      card.show({ pending: this.pending.has(id), answer: this.answers.get(id), busy });
+  /** Takes the newest page of turns. Earlier ones stay if the page joins on to them. */
+  takePage({ data, next }) {
+    const joint = this.records.findIndex(({ id }) => id === data.at(-1)?.id);
+    if (joint <= 0 || !next) this.#next = next;
+    this.records = [...(next && joint > 0 ? this.records.slice(0, joint) : []), ...data.toReversed()];
+    for (const referral of this.#referrals.values()) referral.refresh();
   }
 
-  #addPage({ data, has_more, last_id }) {
-    const oldest = this.#oldest;
-    for (const item of data) {
-      if (oldest.turn?.id !== item.response_id) {
-        oldest.turn = Object.assign(this.newTurn("prepend"), { id: item.response_id });
-        this.#unaccounted.set(oldest.turn.element, oldest.turn);
-        this.#watcher.observe(oldest.turn.element);
-      }
-      this.add(oldest.turn, item, "prepend");
+  /** Takes one turn that has just ended, ahead of the next page. */
+  takeRecord(record) {
+    this.records = [...this.records.filter(({ id }) => id !== record.id), record];
+  }
+
+  draw() {
+    const { unsent, runningTurn } = this.thread;
+    const stored = this.records.map((record) => {
+      const entry = unsent.find((each) => isTurnOf(record, each));
+      const turn = this.turn(record.id, entry?.key);
+      turn.showInput(record.input.length || !entry ? record.input : [entry.item]);
+      if (turn !== runningTurn && !isOpen(record)) this.#drawEnded(turn, record, entry);
+      return turn;
+    });
+    const local = unsent
+      .filter((entry) => !this.records.some((record) => isTurnOf(record, entry)))
+      .map((entry) => this.#drawUnsent(entry));
+    this.#arrange([...new Set([...stored, ...local])].map(({ element }) => element));
+    this.#drawPauses();
+    this.#earlier.hidden = !this.#next;
+  }
+
+  #drawEnded(turn, record, entry) {
+    if (this.#drawn.get(turn) !== record) {
+      this.#drawn.set(turn, record);
+      turn.settle(record);
+      this.#addCards(turn, record);
     }
-    oldest.itemId = last_id;
-    this.#earlier.hidden = !has_more;
-    this.showPauses();
+    if (record.in_history) return turn.completed(record);
+    const item = entry?.item ?? record.input.findLast(isMessage);
+    const isLast = record === this.records.at(-1);
+    const actions = item ? this.thread.actionsFor(item, { retry: isLast, entry, ended: true }) : {};
+    if (!record.error) return turn.stopped("Stopped. The model will not see this turn.", actions);
+    const { tools_ran } = record.error;
+    const message = (turn.liveError ?? record.error).message;
+    turn.failed(message + (tools_ran ? " A tool had already run." : ""), record.cause, actions);
+  }
+
+  #drawUnsent(entry) {
+    const turn = this.turn(entry.key);
+    turn.showInput([entry.item]);
+    if (turn === this.thread.runningTurn) return turn;
+    const actions = this.thread.actionsFor(entry.item, { retry: true, entry, ended: false });
+    if (entry.stopped) turn.stopped(entry.stopped, actions);
+    else turn.failed(entry.problem ?? `${turn.lostBecause ?? ""} ${UNCONFIRMED}`.trim(), null, actions);
+    return turn;
+  }
+
+  #addCards(turn, record) {
+    for (const item of record.output.filter(isPause)) {
+      if (this.#pauses.has(pauseId(item))) continue; // A turn that got some of its answers asks for the rest again.
+      const card = new Pause(item, (answer) => this.thread.submit(answer));
+      this.#pauses.set(card.id, card);
+      turn.cards.append(card.element);
+    }
+    for (const id of record.approval_ids.filter((each) => !this.#referrals.has(each))) {
+      this.#referrals.set(id, new Referral(id));
+      turn.cards.append(this.#referrals.get(id).element);
+    }
+  }
+
+  #drawPauses() {
+    const answers = new Map();
+    // The server's own list has the last word. It lacks only the results of a client's tools.
+    for (const { input } of this.records.filter((record) => record.in_history)) {
+      for (const item of input.filter((each) => !isMessage(each)))
+        answers.set(pauseId(item), { approved: item.approve !== false });
+    }
+    for (const record of this.records) for (const pair of Object.entries(record.answers)) answers.set(...pair);
+    const [pending, { busy, unsure }] = [this.pending, this.thread];
+    for (const [id, card] of this.#pauses)
+      card.show({ pending: pending.includes(card), answer: answers.get(id), busy, unsure });
+  }
+
+  /** Moves as little as it can, because a moved element loses the focus. */
+  #arrange(elements) {
+    const wanted = new Set(elements);
+    for (const child of [...this.#list.children]) if (!wanted.has(child)) child.remove();
+    let place = this.#list.firstChild;
+    for (const element of elements) {
+      if (element === place) place = place.nextSibling;
+      else this.#list.insertBefore(element, place);
+    }
   }
 
   async #loadEarlier() {
-    const oldest = this.#oldest;
-    const { threadId, itemId } = oldest;
+    const after = this.#next;
     try {
-      const page = await call(path`/v1/conversations/${threadId}/items?limit=${PAGE_ITEMS}&after=${itemId}`);
-      if (oldest !== this.#oldest || oldest.itemId !== itemId) return; // Pressed twice.
+      const page = await this.thread.readTurns({ after });
+      if (after !== this.#next) return; // Pressed twice.
       const scroller = this.element.closest("#scroller");
       const below = scroller && scroller.scrollHeight - scroller.scrollTop;
-      this.#addPage(page);
+      [this.records, this.#next] = [[...page.data.toReversed(), ...this.records], page.next];
+      this.draw();
       scroller?.scrollTo(0, scroller.scrollHeight - below);
       say(this.#problem, null);
     } catch (error) {
       say(this.#problem, error.message);
     }
-  }
-
-  async #account(element) {
-    this.#watcher.unobserve(element);
-    const turn = this.#unaccounted.get(element);
-    // The turn reads as well without its figures.
-    const response = await call(path`/v1/responses/${turn.id}`).catch(() => null);
-    if (response) turn.account(response);
   }
 }

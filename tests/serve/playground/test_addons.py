@@ -1,0 +1,129 @@
+"""What the playground shows of add-ons, on an open server where the developer can act as anyone."""
+
+import os
+import re
+import subprocess
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.serve.playground.rig import REFUND, respond
+from tests.support.server import Server
+
+
+@pytest.fixture(scope="module")
+def shop(model):
+    with Server("tests.serve.playground.addons_app:host", model.env) as started:
+        yield started
+
+
+def act_as(tab, name, url=None):
+    if url:
+        tab.page.goto(url)
+    tab.page.get_by_label("Act as").fill(name)
+    with tab.page.expect_event("load"):
+        tab.button("Switch").click()
+    expect(tab.message).to_be_visible()
+    return tab
+
+
+def test_a_manager_decides_in_an_inbox_and_the_requesters_thread_follows(new_tab, shop):
+    ann = act_as(new_tab(), "ann", shop.url)
+    ann.ask('/call refund {"order": "A1", "account": 12345678901234567890}')
+    expect(ann.states).to_have_text("Waiting for finance")
+    expect(ann.threads).to_contain_text(["Waiting"])
+    expect(ann.page.get_by_role("link", name="Inbox")).to_have_count(0)
+    manager = act_as(new_tab(), "max", shop.url)
+    expect(manager.page.get_by_text("No threads yet.")).to_be_visible()
+    manager.page.get_by_role("link", name="Inbox 1").click()
+    request = manager.page.get_by_role("group", name="Request from ann")
+    expect(request).to_contain_text("12345678901234567890")
+    request.get_by_label("Reason").fill("Fair enough")
+    manager.button("Approve").click()
+    expect(manager.states).to_have_text("Approved by you")
+    expect(ann.states).to_have_text("Approved by max")
+    expect(ann.page.get_by_text("Reason: Fair enough")).to_be_visible()
+    expect(ann.threads).not_to_contain_text(["Waiting"])
+    expect(ann.answers.last).to_contain_text("refunded A1")
+
+
+def test_a_requester_can_withdraw_and_acting_as_another_hides_threads_and_drafts(tab, shop, user):
+    act_as(tab, user, shop.url).ask(REFUND)
+    tab.button("Withdraw").click()
+    expect(tab.states).to_contain_text("Withdrawn")
+    tab.button("New thread").click()
+    tab.message.fill("mine")
+    expect(act_as(tab, "other").page.get_by_text("No threads yet.")).to_be_visible()
+    expect(tab.message).to_have_value("")
+    expect(act_as(tab, user).message).to_have_value("mine")
+
+
+def test_usage_memory_and_schedules_are_shown_and_can_be_deleted(tab, shop, user):
+    with httpx.Client(base_url=shop.url, headers={"x-agentfn-user": user}, timeout=60) as api:
+        api.post("/v1/schedules", json={"model": "shop", "input": "Stretch", "cron": "0 9 * * *"}).raise_for_status()
+        act_as(tab, user, shop.url).ask('/call file_memory_write {"file_name": "drink.md", "content": "<b>tea</b>"}')
+        tab.page.get_by_role("link", name="Memory 1").click()
+        tab.page.get_by_text("shop/memory/drink.md").click()
+        expect(tab.page.get_by_text("<b>tea</b>", exact=True)).to_be_visible()
+        for page, name in (("Memory", "shop/memory/drink.md"), ("Schedules", "Stretch")):
+            tab.page.get_by_role("link", name=f"{page} 1").click()
+            tab.button(f"Delete {name}").click()
+            tab.button("Delete").click()
+            expect(tab.page.get_by_role("list", name="Pages").get_by_role("link", name=page)).to_have_count(0)
+        assert api.get("/v1/me/files").json()["data"] == api.get("/v1/schedules").json()["data"] == []
+        (row,) = api.get("/v1/usage").json()["data"]
+    tokens = f"{row['input_tokens'] + row['output_tokens']:,}"
+    tab.page.get_by_role("link", name="Usage").click()
+    expect(tab.page.get_by_role("meter", name=f"Tokens today {tokens} of 5,000")).to_be_visible()
+    expect(tab.page.get_by_role("img", name=f"{row['date']}: {tokens} tokens")).to_be_visible()
+
+
+def test_a_tools_file_is_shown_and_a_laptop_names_a_failures_cause(tab, shop, user):
+    expect(act_as(tab, user, shop.url).ask("/call label").get_by_role("img")).to_have_js_property("naturalWidth", 1)
+    expect(tab.ask("/fail 400").get_by_role("alert")).to_contain_text("Cause: BadRequestError")
+
+
+def test_a_laptops_terminal_snippet_needs_nothing_on_the_path(tab, shop, user):
+    act_as(tab, user, shop.url).button("Terminal").click()
+    code = tab.page.get_by_role("tabpanel").locator("pre").inner_text()
+    done = subprocess.run(code, shell=True, input="Hi", env={**os.environ, "PATH": ""}, capture_output=True, text=True)
+    assert "heard" in done.stdout, done.stderr
+
+
+def test_an_app_with_no_add_ons_has_no_pages_and_its_citations_are_links(tab):
+    turn = tab.open("#target=thinker").ask("/cite https://sources.invalid/tea On tea\n/say Tea is good.")
+    expect(turn.get_by_role("link", name="On tea")).to_have_attribute("href", "https://sources.invalid/tea")
+    expect(tab.page.locator("#pages li")).to_have_count(0)
+    expect(tab.page.get_by_label("Act as")).to_be_hidden()
+
+
+def test_threads_are_in_order_of_activity_marked_when_they_wait_and_can_be_renamed(tab, api):
+    old = respond(api, "old")
+    api.post(f"/v1/conversations/{old}", json={"metadata": {"team": "a"}})
+    respond(api, "new", conversation="u")
+    api.post("/v1/conversations", json={})
+    expect(tab.open(f"#thread={old}").threads).to_have_text([re.compile("^new"), re.compile("^old")])
+    tab.ask(REFUND)
+    expect(tab.threads).to_have_text([re.compile("^oldWaiting"), re.compile("^newsupport")])
+    tab.button("Rename old").click()
+    tab.page.get_by_label("Title").fill("Order <A1>")
+    tab.page.keyboard.press("Enter")
+    expect(tab.threads.first).to_contain_text("Order <A1>")
+    assert api.get(f"/v1/conversations/{old}").json()["metadata"] == {"team": "a", "title": "Order <A1>"}
+
+
+def test_the_list_of_turns_pages_past_failures_and_leaves_out_branches(api):
+    thread = respond(api, "one")
+    first = api.get(f"/v1/conversations/{thread}/turns").json()["data"][0]["id"]
+    api.post("/v1/responses", json={"model": "support", "input": "/fail 400", "conversation": "t"})
+    respond(api, "two")
+    api.post("/v1/responses", json={"model": "support", "input": "branch", "previous_response_id": first})
+    found, page = [], {"next": ""}
+    while page["next"] is not None:
+        page = api.get(f"/v1/conversations/{thread}/turns", params={"limit": 1, "after": page["next"]}).json()
+        found += [(turn["input"][0]["content"][0]["text"], turn["in_history"]) for turn in page["data"]]
+    assert found == [("two", True), ("/fail 400", False), ("one", True)]
+    assert api.get(f"/v1/conversations/{thread}/turns", params={"version": page["version"]}).json()["data"] == []
+    assert api.get(f"/v1/conversations/{thread}/turns?after=x").status_code == 400
+    assert api.get(f"/v1/conversations/{thread}/turns", headers={"x-agentfn-user": "other"}).status_code == 404
