@@ -109,3 +109,9 @@ def test_no_two_classes_in_the_core_share_a_name():
     files = Path(agentfn.__file__).parent.rglob("*.py")
     names = [name for file in files for name in re.findall(r"^class (\w+)", file.read_text(encoding="utf-8"), re.M)]
     assert [name for name in names if names.count(name) > 1] == []
+
+
+@pytest.mark.parametrize("package", [agentfn, agentfn_serve])
+def test_no_package_shows_a_type_checker_a_getattr_that_would_accept_any_name(package):
+    for path in Path(package.__file__).parent.rglob("__init__.py"):
+        assert "__getattr__" not in [getattr(node, "name", "") for node in ast.parse(path.read_text()).body], path

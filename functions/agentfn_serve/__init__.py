@@ -8,10 +8,12 @@ if TYPE_CHECKING:
 __all__ = ["asgi_app"]
 
 
-def __getattr__(name: str) -> Any:
-    # Lazily, so that a command that serves nothing imports no web framework.
-    if name == "asgi_app":
-        from agentfn_serve.asgi import asgi_app
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
-        return asgi_app
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        # Lazily, so that a command that serves nothing imports no web framework.
+        if name == "asgi_app":
+            from agentfn_serve.asgi import asgi_app
+
+            return asgi_app
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -181,7 +181,9 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _ADD_ONS:
-        raise AttributeError(f"module 'agentfn' has no attribute {name!r}")
-    return getattr(import_module(f"agentfn.{_ADD_ONS[name]}"), name)
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ADD_ONS:
+            raise AttributeError(f"module 'agentfn' has no attribute {name!r}")
+        return getattr(import_module(f"agentfn.{_ADD_ONS[name]}"), name)

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 __all__ = ["ModelRequest", "QueueContract", "ScriptedModel", "TableContract", "call", "run_queued", "throwaway"]
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("QueueContract", "TableContract"):  # Only these need pytest.
-        return getattr(import_module("agentfn.testing.contracts"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name in ("QueueContract", "TableContract"):  # Only these need pytest.
+            return getattr(import_module("agentfn.testing.contracts"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
