@@ -40,6 +40,7 @@ class Handler:
     inline: bool = False
     ordered: bool = False
     retry_seconds: float = DAY
+    on_cancelled_pause: bool = False
 
 
 @dataclass(slots=True)

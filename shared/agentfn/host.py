@@ -210,13 +210,16 @@ class Host:
         inline: bool = False,
         ordered: bool = False,
         retry_seconds: float = DAY,
+        on_cancelled_pause: bool = False,
     ) -> None:
         """Run `handler` at least once after each turn or, without `every_turn`, after those sent with its name.
 
         A worker runs it, unless it is `inline`: then a foreground turn's caller waits for a first try. If it is
         `ordered`, it waits for that of earlier turns on the thread. One that raises is tried again for `retry_seconds`.
+        With `on_cancelled_pause` it runs when a caller cancels a paused turn, whose status says whether that worked.
         """
-        self._engine.hooks.add_handler(name, Handler(handler, every_turn, inline, ordered, retry_seconds))
+        how = Handler(handler, every_turn, inline, ordered, retry_seconds, on_cancelled_pause)
+        self._engine.hooks.add_handler(name, how)
 
     async def follow_up_on(self, caller: Caller, turn_id: str, name: str, data: str = "", *, key: str = "") -> None:
         """Have a worker run a follow-up for one of this caller's turns: now, or when that turn has ended.

@@ -226,7 +226,9 @@ class Space:
             await line.cancel(self._engine, thread, found)
         row = await thread.turn(ref.position)
         if paused and row and row.status == "paused" and not row.dismissed:
-            await rewrite.dismiss(thread, ref)
+            from agentfn.background.outbox import cancel_paused
+
+            await cancel_paused(self._engine, thread, ref, self.caller)
         return await read_turn(thread, await thread.turn(ref.position))
 
     async def delete_turn(self, turn_id: str) -> None:

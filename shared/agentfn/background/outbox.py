@@ -25,7 +25,7 @@ from agentfn.hooks import FollowUp, Handler
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Insert, Refused, Row
-from agentfn.threads import outbox, views
+from agentfn.threads import outbox, rewrite, views
 from agentfn.threads.addresses import address_of, turn_ref
 from agentfn.threads.erasure import Removed
 from agentfn.threads.outbox import Slot
@@ -72,7 +72,31 @@ async def add_later(
     engine: Engine, thread: Thread, ref: TurnRef, caller: Caller, name: str, data: str, key: str
 ) -> None:
     """Add a follow-up to a turn that exists already. If one with this name and key is still due, that one stands."""
+    await _add_row(engine, thread, ref, caller, name, data, key)
+    await engine.enqueue(address_of(thread, ref))
 
+
+async def cancel_paused(engine: Engine, thread: Thread, ref: TurnRef, caller: Caller) -> None:
+    """Cancel a paused turn, and have a worker run the follow-ups that asked to be told.
+
+    Their rows are written first, and held back until the cancel is stored. If this instance dies, the timer finds them.
+    """
+    names = [name for name, handler in engine.hooks.handlers.items() if handler.on_cancelled_pause]
+    key, until = engine.clock.token(6), engine.clock.now() + engine.settings.lease_seconds
+    slots = [await _add_row(engine, thread, ref, caller, name, "", key, until) for name in names]
+    await rewrite.dismiss(thread, ref)
+    try:
+        for slot in slots:
+            await slot.update(lambda row: replace(row, held_until=0) if row.held_until == until else None)
+        if slots:
+            await engine.enqueue(address_of(thread, ref))
+    except Unavailable as error:
+        telemetry.log_failure(f"What follows turn {ref.id} is left to the timer.", error, ref.id)
+
+
+async def _add_row(
+    engine: Engine, thread: Thread, ref: TurnRef, caller: Caller, name: str, data: str, key: str, held_until: float = 0
+) -> Slot:
     async def flag(head: Head | None) -> Change | None:
         return Change(replace(head, follow_ups=True)) if head and not (head.deleted or head.follow_ups) else None
 
@@ -80,12 +104,18 @@ async def add_later(
     await thread.change(flag)
     target, generation = (thread.head.target or "", thread.head.generation) if thread.head else ("", "")
     row = FollowUpRow(
-        name=name, data=data, caller=_encoded(caller), target=target, generation=generation, created=engine.clock.now()
+        name=name,
+        data=data,
+        caller=_encoded(caller),
+        target=target,
+        generation=generation,
+        created=engine.clock.now(),
+        held_until=held_until,
     )
     slot = Slot.of(thread, ref, name + key)
     with contextlib.suppress(Refused):
         await engine.store.write(slot.partition, [Insert(slot.key, slot.put(row).value)])
-    await engine.enqueue(address_of(thread, ref))
+    return slot
 
 
 def _encoded(caller: Caller) -> bytes:

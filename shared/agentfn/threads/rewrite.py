@@ -138,6 +138,8 @@ async def delete(thread: Thread, ref: TurnRef) -> None:
             state_at=(parent.state_at if parent else 0) if drop else row.state_at,
             patch=None if drop else row.patch,
             usage=row.usage,
+            cut_short=row.cut_short,  # This and `dismissed` tell a follow-up that has yet to run how the turn ended.
+            dismissed=row.dismissed,
             blank=True,
         )
         unneeded = [] if blank.patch else [state_key(position)]

@@ -8,9 +8,10 @@ import time
 import pytest
 from agent_framework import tool
 
-from agentfn import AgentfnError, Caller, Clock, Host, SetupError
+from agentfn import AgentfnError, Caller, Clock, Host, SetupError, Unavailable
 from agentfn.addons.webhooks import sender
 from agentfn.testing import run_queued
+from agentfn.threads import rewrite
 from tests.support.hosts import ALICE, eventually, working
 from tests.support.process import free_port
 from tests.support.receiver import SECRET, Receiver
@@ -68,6 +69,47 @@ async def test_a_webhook_gets_only_the_events_that_it_asked_for(instances, recei
     await host.space(ALICE).cancel((await host.run("a", "hi", caller=ALICE, background=True)).id)
     await run_queued(host)
     assert kinds(receiver) == ["response.cancelled"]
+
+
+@pytest.mark.parametrize("then", ["nothing", "delete the turn", "delete the thread"])
+async def test_a_paused_turn_that_is_cancelled_says_so_once(instances, receiver, then):
+    host = await start(instances, receiver.url)
+    paused, space = await host.run("a", "/call refund", caller=ALICE), host.space(ALICE)
+    await run_queued(host)
+    for _ in range(2):
+        await space.cancel(paused.id)
+    if then != "nothing":
+        await (space.delete_turn(paused.id) if then == "delete the turn" else space.delete_thread(paused.thread_id))
+    await run_queued(host)
+    assert kinds(receiver) == ["approval.requested", "response.completed", "response.cancelled"]
+    assert (receiver.events[-1]["data"]["id"], await outbox_rows(host)) == (paused.id, [])
+
+
+@pytest.mark.parametrize("stored", [True, False])
+async def test_a_cancel_that_is_cut_short_is_told_only_if_it_was_stored(instances, receiver, monkeypatch, stored):
+    host, dismiss = await start(instances, receiver.url, events=["response.cancelled"]), rewrite.dismiss
+    paused = await host.run("a", "/call refund", caller=ALICE)
+
+    async def cut_short(*arguments):
+        await run_queued(host)  # A worker that comes now must leave the event for later.
+        if stored:
+            await dismiss(*arguments)
+        raise Unavailable("The store is away.")
+
+    monkeypatch.setattr(rewrite, "dismiss", cut_short)
+    with pytest.raises(Unavailable):
+        await host.space(ALICE).cancel(paused.id)
+    later = await start(instances, receiver.url, ahead=200)
+    await later.maintain()
+    await run_queued(later)
+    assert (kinds(receiver), await outbox_rows(later)) == (["response.cancelled"] * stored, [])
+
+
+async def test_a_turn_that_is_deleted_before_its_event_is_sent_still_says_how_it_ended(instances, receiver):
+    host = await start(instances, receiver.url)
+    await host.space(ALICE).delete_turn((await host.run("a", "/length", caller=ALICE)).id)
+    await run_queued(host)
+    assert kinds(receiver) == ["response.incomplete"]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from agentfn import FollowUp, Host, NotFound, SetupError, Unavailable, digest
 from agentfn.addons.webhooks.events import EVENTS, Event, event, events_of
 from agentfn.addons.webhooks.sender import WebhookSender
 
+_CANCELLED = "response.cancelled"
 _SECRET_RULE = "must be whsec_ and 24 or more bytes in base64. Make one with: echo whsec_$(openssl rand -base64 32)"
 
 
@@ -42,6 +43,9 @@ class Webhooks:
             raise SetupError("Two webhooks have the same `url`. Add it once, with all its events.")
         receiver = _Receiver(f"webhook:{digest(url)[:12]}", url, Webhook(_key_of(secret)), _wanted(events))
         self._host.add_follow_up(receiver.name, functools.partial(self._deliver, receiver))
+        if _CANCELLED in receiver.events:
+            tell = functools.partial(self._tell_cancelled, receiver)
+            self._host.add_follow_up(f"{receiver.name}:cancelled", tell, every_turn=False, on_cancelled_pause=True)
         self._receivers.append(receiver)
 
     @property
@@ -70,6 +74,12 @@ class Webhooks:
                     with contextlib.suppress(NotFound):  # The turn has been deleted.
                         await follow_up.save(msgspec.json.encode(left[number:]).decode())
                 raise
+
+    async def _tell_cancelled(self, receiver: _Receiver, follow_up: FollowUp) -> None:
+        """A paused turn has had its `response.completed`. This follows if it is then cancelled."""
+        if (turn := follow_up.turn).status == "cancelled":
+            made = event(self._host, follow_up.caller, turn, _CANCELLED, self._host.clock.now(), {"id": turn.id})
+            await self._post(receiver, made)
 
     async def _post(self, receiver: _Receiver, event: Event) -> None:
         body, now = msgspec.json.encode(event), int(self._host.clock.now())
