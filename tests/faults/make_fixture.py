@@ -84,6 +84,7 @@ async def _make():
     host = world.start(worker=False).host
     turns = await _ended(host) | await _referred(with_inbox(world, host)) | await _unfinished(world, host)
     await host.records(ALICE, "notes").write({"list": ["kept"]})
+    await host.private_value(ALICE, turns["first"].thread_id, "push").change(lambda _: ["kept"])
     world.hooks, world.hook_failures = True, 1
     turns["hooked"] = await world.start(worker=False).host.run("clerk", "hooked", caller=ALICE)
     world.settings, world.hooks = WITH_KEY, False

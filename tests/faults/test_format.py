@@ -82,6 +82,15 @@ async def test_a_paused_approval_runs_once_and_an_answered_one_never_again(old):
     assert old.world.refunds == {"unpaid": 1}
 
 
+def test_a_private_value_opens():
+    async def main():
+        old = Restored(2)
+        thread_id = (await old.space.turn(old.ids["first"])).thread_id
+        assert await old.host.private_value(ALICE, thread_id, "push").get() == ["kept"]
+
+    live(main())
+
+
 def test_a_request_in_an_inbox_is_decided_and_a_withdrawn_one_stays_so():
     async def main():
         old = Restored(2)
