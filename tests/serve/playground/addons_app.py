@@ -4,6 +4,7 @@ import base64
 
 from agent_framework import Agent, Content, FileMemoryProvider
 
+from agent_app import Draft, Verdict, review
 from agentfn import Approval, Host, Limits, model_client
 from tests.serve.playground.app import PIXEL
 
@@ -29,3 +30,4 @@ host.add_agent(
     approvals={"refund": Approval(inbox="finance")},
     schedules=True,
 )
+host.add_workflow("review", review, types=[Draft, Verdict], approvals={Draft: Approval(inbox="finance")})

@@ -48,6 +48,20 @@ def test_a_manager_decides_in_an_inbox_and_the_requesters_thread_follows(new_tab
     expect(ann.answers.last).to_contain_text("refunded A1")
 
 
+def test_an_approver_answers_a_workflows_request_with_its_form(new_tab, shop):
+    bea = act_as(new_tab(), "bea", shop.url)
+    bea.page.get_by_role("link", name="review").click()
+    expect(bea.page.get_by_role("heading", level=1)).to_have_text("review")
+    bea.ask("Our shop")
+    manager = act_as(new_tab(), "max", shop.url)
+    manager.page.get_by_role("link", name="Inbox").click()
+    request = manager.page.get_by_role("group", name="Request from bea")
+    request.get_by_role("radio", name="Yes").check()
+    request.get_by_role("button", name="Submit").click()
+    expect(bea.states).to_have_text("Approved by max")
+    expect(bea.answers.last).to_have_text("Published: heard: Our shop")
+
+
 def test_a_requester_can_withdraw_and_acting_as_another_hides_threads_and_drafts(tab, shop, user):
     act_as(tab, user, shop.url).ask(REFUND)
     tab.button("Withdraw").click()

@@ -91,6 +91,22 @@ def test_a_message_that_a_reload_cut_off_can_be_sent_again(tab):
     expect(tab.turns).to_have_count(1)
 
 
+def test_a_message_outlasts_the_deletion_of_its_thread_and_a_target_that_stores_nothing(tab, api):
+    thread = respond(api, "first")
+    expect(tab.open(f"#thread={thread}").turns).to_have_count(1)
+    api.delete(f"/v1/conversations/{thread}").raise_for_status()
+    tab.ask("too late")
+    tab.page.reload()
+    expect(tab.page.get_by_role("alert")).to_contain_text("its thread has been deleted")
+    tab.button("Try again").click()
+    expect(tab.answers).to_have_text("heard: too late")
+    tab.page.get_by_role("link", name="forgetful").click()
+    expect(tab.turns).to_have_count(0)
+    tab.ask("/fail 429")
+    tab.page.reload()
+    expect(tab.turns).to_contain_text(re.compile("/fail 429.*rate"))
+
+
 def test_a_double_click_on_send_is_one_turn(tab, model):
     tab.open().message.fill("/tokens 2\n/gate g")
     tab.button("Send").dblclick()

@@ -58,11 +58,13 @@ export class Thread extends EventTarget {
 
   /** What is in the message box: `text`, and `files` as parts of a message. */
   get draft() {
-    return recall(this.#draftName) ?? { text: "", files: [] };
+    return { text: recall(`${this.#draftName} text`) ?? "", files: recall(`${this.#draftName} files`) ?? [] };
   }
 
-  set draft(draft) {
-    save(this.#draftName, draft.text || draft.files.length ? draft : null);
+  /** The two are saved apart, so that a keystroke does not write megabytes of files again. */
+  set draft({ text, files }) {
+    save(`${this.#draftName} text`, text || null);
+    if (files !== this.draft.files) save(`${this.#draftName} files`, files.length ? files : null);
   }
 
   get #draftName() {
@@ -202,6 +204,8 @@ export class Thread extends EventTarget {
     const kept = !response.error && response.status !== "cancelled";
     turn.liveError = response.error;
     outbox.update(entry, { turnId: response.id });
+    // A target that stores nothing has no record to show after a reload.
+    if (!this.handle && response.error) outbox.update(entry, { problem: response.error.message });
     this.transcript.turn(entry.key, response.id);
     this.transcript.takeRecord({ ...response, input: [entry.item], in_history: kept, answers: {}, approval_ids: [] });
     if (response.error) return this.#failed(response.error.message);

@@ -6,7 +6,8 @@ import { Pause, isPause, pauseId } from "./pause.js";
 import { Referral } from "./referral.js";
 import { Turn } from "./turn.js";
 
-const UNCONFIRMED = "The server has not confirmed this message. If it did arrive, trying again does not run it twice.";
+const UNCONFIRMED = "The server has not confirmed this message.";
+const SAFE_TO_REPEAT = "If it did arrive, trying again does not run it twice.";
 
 export const isOpen = ({ status }) => status === "queued" || status === "in_progress";
 /** Whether this record of the server's is the turn of this entry of the outbox. */
@@ -110,8 +111,9 @@ export class Transcript {
     turn.showInput([entry.item]);
     if (turn === this.thread.runningTurn) return turn;
     const actions = this.thread.actionsFor(entry.item, { retry: true, entry, ended: false });
+    const unknown = [turn.lostBecause, UNCONFIRMED, this.thread.handle && SAFE_TO_REPEAT].filter(Boolean).join(" ");
     if (entry.stopped) turn.stopped(entry.stopped, actions);
-    else turn.failed(entry.problem ?? `${turn.lostBecause ?? ""} ${UNCONFIRMED}`.trim(), null, actions);
+    else turn.failed(entry.problem ?? unknown, null, actions);
     return turn;
   }
 
