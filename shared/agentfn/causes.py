@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import PurePath
 from types import FrameType
 
-from agentfn.errors import MEANING, AgentfnError
+from agentfn.errors import MEANING, AgentfnError, SetupError
 
 _IN_FULL: ContextVar[bool] = ContextVar("agentfn_causes_in_full", default=False)
 _CAUSE = "\nCause: "
@@ -110,7 +110,7 @@ def _safe_to_quote(error: BaseException) -> bool:
         return any(error.name in code.co_names and not code.co_filename.startswith("<") for code in codes)
     if isinstance(error, SyntaxError):
         return (error.filename or "").endswith(".py")
-    return isinstance(error, ImportError) or type(error).__module__.partition(".")[0] == "agentfn"
+    return isinstance(error, ImportError | AgentfnError | SetupError)
 
 
 def _is_the_apps(frame: FrameType) -> bool:

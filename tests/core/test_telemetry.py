@@ -7,6 +7,8 @@ import pytest
 from agent_framework.observability import OBSERVABILITY_SETTINGS
 
 from agentfn import AgentfnError, framework_telemetry, telemetry
+from agentfn.threads.claim import Repeat
+from agentfn.threads.records import Head
 from tests.support.hosts import ALICE
 
 SECRET = "marzipan"
@@ -88,6 +90,10 @@ def test_the_frameworks_warnings_in_a_turn_quote_no_error_and_no_reply(caplog):
         assert kept in caplog.text
 
 
+def repeat_on_a_thread_titled(title):
+    raise Repeat(None, Head(generation="g", index=("o", "k"), created=0, updated=0, title=title))
+
+
 @pytest.mark.parametrize(
     ("mistake", "shown"),
     [
@@ -97,6 +103,7 @@ def test_the_frameworks_warnings_in_a_turn_quote_no_error_and_no_reply(caplog):
         (lambda: getattr("", SECRET), "AttributeError"),
         (lambda: eval(SECRET), "NameError"),
         (lambda: int(SECRET), "ValueError"),
+        (lambda: repeat_on_a_thread_titled(SECRET), "Repeat"),
     ],
 )
 def test_a_mistake_in_source_is_logged_with_its_text_and_any_other_error_without(caplog, mistake, shown):

@@ -23,7 +23,7 @@ ROWS_A_BATCH = 90
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """An answer as the ledger knows it."""
+    """An answer to a pause, reduced to what the ledger needs to compare it with another."""
 
     pause_id: str
     answer: str
@@ -78,7 +78,7 @@ async def _read(thread: Thread, pause_ids: Sequence[str]) -> dict[str, Answered]
 
 
 async def _standing(thread: Thread, head: Head, answer: Answered) -> Literal["final", "undecided", "void"]:
-    """An answer that follows from a message becomes final if that message's turn is stored, and void if it is not."""
+    """Whether an answer counts. A new message declines a pause only if that message's turn ends up in history."""
     if not answer.provisional:
         return "final"
     if answer.position > head.last or head.entry(answer.position):
@@ -180,9 +180,9 @@ class Ledger:
         return row is None or not row.in_history or runs_again(row)
 
     async def begin(self, identity: str) -> Effect | None:
-        """Take the one chance to run a tool call, and return `None`. Start the call at once.
+        """Record that a tool call is starting, and return `None`. The caller must then run it at once.
 
-        If another attempt took it, return its row: once that has a result, or once that attempt is gone without one.
+        If another attempt has started it, wait until that has a result or has died, and return its row.
         """
         thread, key = self._thread, _effect_key(identity)
         entry, found, tried = self._lease.entry, None, False
@@ -207,14 +207,14 @@ class Ledger:
             if alive:
                 await thread.local.wait(delay)
             # Read after the head, so that a result that was written just before the attempt ended is not missed.
-            if (found := await thread.get(key, Effect)) is None:  # That attempt gave the chance back.
+            if (found := await thread.get(key, Effect)) is None:  # That attempt never ran the call.
                 return await self.begin(identity)
             if not alive:
                 break
         return found
 
     async def release_unstarted(self) -> None:
-        """Give back the chances of the calls whose `begin` was interrupted. They never ran, so a retry may run them."""
+        """Remove the rows of the calls whose `begin` was interrupted. They never ran, so a retry may run them."""
         thread, holder = self._thread, self._lease.entry.holder
         keys = [_effect_key(identity) for identity in sorted(self._starting - self._started)][:ROWS_A_BATCH]
 
@@ -234,7 +234,7 @@ class Ledger:
         return head
 
     async def finish(self, identity: str, result: bytes, failed: bool) -> None:
-        """Add the result. It is true whoever holds the turn by now, so only a delete keeps it out."""
+        """Store the call's result, even if this attempt has lost the turn. Only a delete prevents that."""
         thread, entry, key = self._thread, self._lease.entry, _effect_key(identity)
 
         async def decide(head: Head | None) -> Change:
