@@ -36,7 +36,7 @@ AWS_IMPORT = re.compile(rb"^\s*(import|from)\s.*\b(boto3|botocore|aws_lambda_pow
 # botocore describes some 400 services. agentfn calls the first three, and botocore may get credentials from the last.
 AWS_SERVICES = {"dynamodb", "secretsmanager", "sqs", "sts"}
 # Only `agentfn serve` uses the first two. The third is zstandard's second copy of itself, for PyPy.
-UNUSED = ("uvloop*", "watchfiles*", "zstandard/_cffi.*")
+UNUSED = ("uvloop*", "watchfiles*", "zstandard/_cffi.*", "jsonschema/tests", "jsonschema/benchmarks")
 # Compiled libraries that are published with their debug symbols.
 WITH_SYMBOLS = ("cryptography", "httptools", "regex", "yaml", "zstandard")
 # Large libraries that ship as bytecode alone. A traceback shows their line numbers only.
@@ -44,6 +44,7 @@ NO_SOURCE = (
     *("aws_lambda_powertools", "boto3", "botocore"),
     *("a2a", "google/api_core", "google/auth", "google/protobuf", "pyasn1_modules"),
     *("mcp", "openai", "opentelemetry", "pydantic/v1"),
+    *("cryptography", "dateutil", "httpcore", "httpx", "jsonschema", "markdown_it", "requests", "urllib3"),
 )
 
 

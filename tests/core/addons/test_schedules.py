@@ -413,8 +413,9 @@ async def test_the_timer_reads_no_more_for_schedules_that_are_not_due(site):
             await host.schedules(Caller(f"other-{number}")).create("a", "Later.", at="in 2 days")
         await host.schedules(Caller(f"due-{others}")).create("a", "Stretch.", at="in 1 minute")
         host.table.reset()
-        await site.after(60)
+        await site.after(60, work=False)
         costs.append((host.table.calls.total(), host.table.rows_read))
+        await site.after(0)
     assert costs[0] == costs[1]
 
 

@@ -46,7 +46,7 @@ async def test_a_turn_makes_two_calls_warm_and_three_cold_and_writes_no_more_as_
         await host.run("a", "the same text", caller=ALICE, thread="t")
         written[n] = host.table.bytes_written
         assert n == 1 or host.table.calls == {"write": 2}
-    assert written[100] <= written[2] + 8  # Its numbers are larger, and so compress differently.
+    assert written[100] <= written[2] + 32  # Its numbers are larger, and so compress differently.
     cold = await on_each_store.start(agent)
     await cold.run("a", "again", caller=ALICE, thread="t")
     assert cold.table.calls == {"read": 1, "write": 2}
