@@ -1,4 +1,4 @@
-"""Limits, usage and webhooks under faults: a world that has them, and the audit of their promises."""
+"""Limits, usage, webhooks and A2A push under faults: a world that has them, and the audit of their promises."""
 
 import asyncio
 import json
@@ -14,9 +14,11 @@ from agentfn.addons.limits import install, ledger
 from agentfn.addons.limits.standing import UsageSnapshot
 from agentfn.clock import DAY
 from agentfn.threads.records import UPKEEP
+from agentfn_serve import protocols
 from tests.faults.audit import _Audit, _drain, require
 from tests.faults.clients import OWNERS
 from tests.faults.contents import contents
+from tests.faults.pushing import PUSH_OWNERS, PushClients, audit_pushes, receiving, with_push
 from tests.faults.simulation import Simulation
 from tests.faults.targets import _Model
 from tests.faults.world import LEASE, World
@@ -50,35 +52,52 @@ class _Charging(_Model):
 class MeteredWorld(World):
     def __init__(self, seed=0, *, limits=ROOMY, workflows=False, hooks=True):
         super().__init__(seed, workflows=workflows, hooks=True)
-        self.limits, self.charged, self.events = limits, Counter(), []
+        self.limits, self.charged, self.events, self.pushes = limits, Counter(), [], []
         self.offered = defaultdict(set)
         """For each owner, the turns that the outbox has asked to have counted."""
         self._clerk.client = _Charging()
         self._clerk.client.witness = self
 
     def start(self, **arguments):
+        self.settings = with_push(self.settings)
         host = (instance := super().start(**arguments)).host
         install(host, self.limits)
         host.records_usage, handlers = True, host._engine.hooks.handlers
         handlers["usage"] = replace(handlers["usage"], run=partial(self._count, handlers["usage"].run))
         host.add_webhook("https://receiver.example/", secret=SECRET)
         host.webhooks._sender.post = self._receive
+        protocols.install(host)
         return instance
 
     async def _count(self, count, follow_up):
         self.offered[follow_up.caller.id].add(follow_up.turn.id)
         await count(follow_up)
 
-    async def _receive(self, url, body, headers):
+    async def reach_receiver(self):
         await self.think()
         if self.random.random() < self.hook_failures:
             raise Unavailable("The receiver is away.")
+
+    async def _receive(self, url, body, headers):
+        await self.reach_receiver()
         self.events.append(json.loads(body))
 
 
 class MeteredSimulation(Simulation):
     def __init__(self, seed):
-        super().__init__(seed, MeteredWorld)
+        super().__init__(seed, MeteredWorld, PushClients)
+        self.moves.append(self.watch)
+
+    async def run(self):
+        with receiving(self.world):
+            return await super().run()
+
+    async def watch(self, _):
+        random = self.random
+        owner, word = random.choice(PUSH_OWNERS), random.choice(("", "refund", "fail"))
+        await self.clients.watch(owner, word, background=random.random() < 0.5)
+        if random.random() < 0.3:
+            await self.erase(owner)
 
     async def audit(self):
         await audit(self.clients)
@@ -94,6 +113,7 @@ class _MeteredAudit(_Audit):
         """The last step before the audit runs turns of its own."""
         await self._each_turn_counts_once()
         self._each_event_is_sent()
+        await audit_pushes(self.clients, self.host)
         await super()._threads_are_usable()
 
     async def _each_turn_counts_once(self):
@@ -132,12 +152,14 @@ class _MeteredAudit(_Audit):
             require(all(each in ids for each in wanted), "Webhooks:", wanted, "are not all in", list(ids))
 
     async def _erasing_leaves_nothing(self):
-        for owner in OWNERS:
+        owners = (*OWNERS, *PUSH_OWNERS)
+        for owner in owners:
             async for _ in self.host.erase(owner):
                 pass
         await _drain(self.world)
         stored = contents(self.world.table)
-        require(not any(owner in stored for owner in OWNERS), "Nothing lingers: a name outlived an operator's erase.")
+        require(not any(owner in stored for owner in owners), "Nothing lingers: a name outlived an operator's erase.")
+        require("secret-push" not in stored, "Push: credentials outlived an operator's erase.")
         self.world.epoch += ledger.KEEP_SECONDS + DAY
         await self.host.maintain()
         await self.host.maintain()  # The first may have finished an earlier walk.

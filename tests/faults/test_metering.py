@@ -1,4 +1,4 @@
-"""The promises of limits, usage and webhooks: with each call failed in turn, under random faults, and in bursts."""
+"""The promises of limits, usage, webhooks and A2A push: with each call failed in turn, at random, and in bursts."""
 
 import asyncio
 import itertools
@@ -7,27 +7,38 @@ import pytest
 
 from agentfn import Caller, Limits, RateLimited
 from agentfn.addons.limits import counting
+from agentfn_serve.a2a import push
 from tests.faults.audit import Broken
-from tests.faults.clients import Clients
 from tests.faults.metering import MeteredSimulation, MeteredWorld, audit
+from tests.faults.pushing import PushClients, receiving
 from tests.faults.scenarios import SCENARIOS
 from tests.faults.test_sweep import Blow, blows_for
 from tests.faults.world import live
 
-STORIES = ["first_turn", "hooks_on_a_turn_with_no_thread", "background_approval"]
+
+async def a2a_push(clients):
+    await clients.watch("dave")
+    yield
+    await clients.watch("carol", background=True)
+    await clients.erase("dave")
+
+
+STORIES = {name: SCENARIOS[name] for name in ("first_turn", "hooks_on_a_turn_with_no_thread", "background_approval")}
+STORIES["a2a_push"] = a2a_push
 
 
 async def play(name, blow):
     world = MeteredWorld()
     instances = itertools.cycle([world.start()])
-    clients = Clients(world, lambda: each if not (each := next(instances)).death.done() else world.start())
-    steps = SCENARIOS[name](clients)
-    await anext(steps)
-    await asyncio.sleep(1)
-    world.weather = blow
-    await anext(steps, None)
-    await asyncio.sleep(2)
-    await audit(clients)
+    clients = PushClients(world, lambda: each if not (each := next(instances)).death.done() else world.start())
+    steps = STORIES[name](clients)
+    with receiving(world):
+        await anext(steps)
+        await asyncio.sleep(1)
+        world.weather = blow
+        await anext(steps, None)
+        await asyncio.sleep(2)
+        await audit(clients)
     return world
 
 
@@ -66,6 +77,18 @@ def test_it_finds_a_turn_that_is_counted_twice_if_a_repeat_is_not_told(monkeypat
     monkeypatch.setattr(counting._Ended, "counted_key", property(lambda _: f"c.{next(keys)}"))
     with pytest.raises(Broken, match="Counted once"):
         list(map(simulate, range(200)))
+
+
+def test_it_finds_a_push_that_is_never_sent(monkeypatch):
+    monkeypatch.setattr(push, "_tell_later", lambda *_: asyncio.sleep(0))
+    with pytest.raises(Broken, match="Push: nothing told"):
+        live(play("a2a_push", Blow()))
+
+
+def test_it_finds_credentials_that_an_erase_leaves(monkeypatch):
+    monkeypatch.setattr("tests.faults.clients.erase", lambda _: asyncio.sleep(0))
+    with pytest.raises(Broken, match="Push: credentials outlived"):
+        live(play("a2a_push", Blow()))
 
 
 @pytest.mark.parametrize("name", ["concurrent", "turns_per_minute"])
