@@ -11,8 +11,6 @@ from msgspec import Struct
 
 PHASE = "phase"
 """The property of a text that says whether its model meant it as `commentary` or as the `final_answer`."""
-REFUSAL = {"model_output_kind": "refusal"}
-"""The properties with which the framework marks a text as a refusal."""
 
 
 class _Stored(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -1,8 +1,8 @@
 """The sweep and the simulation, for approval by someone else and for interruptions."""
 
 import asyncio
-import itertools
 import os
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from agentfn.tables import Put
 from agentfn.threads.thread import Change
 from tests.faults.approvals import STORIES, Office, People, audit, random_history
 from tests.faults.audit import Broken
-from tests.faults.test_sweep import Blow, blows_for
+from tests.faults.sweep import in_turn, sweep
 from tests.faults.world import live
 
 SEEDS, STEP = (500, 1) if os.environ.get("ALL_FAULTS") else (40, 7)
@@ -25,8 +25,7 @@ async def play(name, blow):
     people = People(world, lambda: warm)
     story = STORIES[name](people)
     await anext(story)
-    instances = itertools.cycle([warm, world.start()])
-    people.route = lambda: instance if not (instance := next(instances)).death.done() else world.start()
+    people.route = in_turn(world, warm, world.start())
     world.weather = blow
     await anext(story, None)
     await asyncio.sleep(2)
@@ -36,15 +35,7 @@ async def play(name, blow):
 
 @pytest.mark.parametrize("name", STORIES)
 def test_the_promises_hold_whichever_call_fails(name):
-    live(play(name, calm := Blow()))
-    blows = list(blows_for(calm.calls))[::STEP]
-    for blow in blows:
-        try:
-            assert live(play(name, blow)).faults[blow.fault], "The fault was never injected."
-        except Exception as error:
-            error.add_note(f"In {name}, {blow}. Its calls are: {' '.join(calm.calls)}")
-            raise
-    print(f"{name}: {len(calm.calls)} calls, {len(blows)} runs")
+    sweep(name, partial(play, name), step=STEP)
 
 
 def test_the_promises_hold_under_random_faults():

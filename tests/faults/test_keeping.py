@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from functools import partial
 
 import pytest
 
@@ -9,8 +10,7 @@ from agentfn.addons.memory import views
 from agentfn.addons.schedules import caller_runs
 from tests.faults.audit import Broken
 from tests.faults.keeping import DUE_IN, KeepingClients, KeepingSimulation, KeepingWorld, audit, settle_in
-from tests.faults.test_sweep import Blow, blows_for
-from tests.faults.world import live
+from tests.faults.sweep import in_turn, run_seed, sweep
 
 
 async def two_instances_edit_one_file(clients):
@@ -53,8 +53,7 @@ STORIES = [
 
 async def play(story, blow):
     world = KeepingWorld()
-    instances = itertools.cycle([await settle_in(world), world.start()])
-    clients = KeepingClients(world, lambda: each if not (each := next(instances)).death.done() else world.start())
+    clients = KeepingClients(world, in_turn(world, await settle_in(world), world.start()))
     steps = story(clients)
     await anext(steps)
     world.weather = blow
@@ -66,26 +65,10 @@ async def play(story, blow):
 @pytest.mark.parametrize("story", STORIES)
 def test_the_promises_hold_whichever_write_fails(story):
     """Most of a timer's calls are reads of empty partitions, so failed reads are left to the simulation."""
-    live(play(story, calm := Blow()))
-    blows = [blow for blow in blows_for(calm.calls) if calm.calls[blow.number] in ("write", "send")]
-    for blow in blows:
-        try:
-            assert live(play(story, blow)).faults[blow.fault], "The fault was never injected."
-        except Exception as error:
-            error.add_note(f"In {story.__name__}, {blow}. Its calls are: {' '.join(calm.calls)}")
-            raise
-    assert blows
+    sweep(story.__name__, partial(play, story), only=("write", "send"))
 
 
-def simulate(seed):
-    async def story():
-        return await KeepingSimulation(seed).run()
-
-    try:
-        live(story())
-    except Exception as error:
-        error.add_note(f"Its seed is {seed}.")
-        raise
+simulate = partial(run_seed, KeepingSimulation)
 
 
 def test_the_promises_hold_under_random_faults():

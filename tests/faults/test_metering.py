@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from functools import partial
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests.faults.audit import Broken
 from tests.faults.metering import MeteredSimulation, MeteredWorld, audit
 from tests.faults.pushing import PushClients, receiving
 from tests.faults.scenarios import SCENARIOS
-from tests.faults.test_sweep import Blow, blows_for
+from tests.faults.sweep import Blow, in_turn, run_seed, sweep
 from tests.faults.world import live
 
 
@@ -29,8 +30,7 @@ STORIES["a2a_push"] = a2a_push
 
 async def play(name, blow):
     world = MeteredWorld()
-    instances = itertools.cycle([world.start()])
-    clients = PushClients(world, lambda: each if not (each := next(instances)).death.done() else world.start())
+    clients = PushClients(world, in_turn(world, world.start()))
     steps = STORIES[name](clients)
     with receiving(world):
         await anext(steps)
@@ -44,27 +44,10 @@ async def play(name, blow):
 
 @pytest.mark.parametrize("name", STORIES)
 def test_the_promises_hold_whichever_call_fails(name):
-    live(play(name, calm := Blow()))
-    blows = list(blows_for(calm.calls))
-    for blow in blows:
-        try:
-            assert live(play(name, blow)).faults[blow.fault], "The fault was never injected."
-        except Exception as error:
-            error.add_note(f"In {name}, {blow}. Its calls are: {' '.join(calm.calls)}")
-            raise
-    print(f"{name}: {len(calm.calls)} calls, {len(blows)} runs")
-    assert blows
+    sweep(name, partial(play, name))
 
 
-def simulate(seed):
-    async def story():
-        return await MeteredSimulation(seed).run()
-
-    try:
-        live(story())
-    except Exception as error:
-        error.add_note(f"Its seed is {seed}.")
-        raise
+simulate = partial(run_seed, MeteredSimulation)
 
 
 def test_the_promises_hold_under_random_faults():
