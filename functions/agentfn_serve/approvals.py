@@ -1,6 +1,5 @@
 """The routes of approval by someone else. Who may see and decide what is up to `host.approvals`."""
 
-from contextlib import aclosing
 from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from starlette.routing import BaseRoute, Route
 
 from agentfn import Invalid, json_or_text
 from agentfn_serve.web import Service, json_response, read_json
+from agentfn_serve.web.paging import page_of
 from agentfn_serve.web.query import query_number
 
 if TYPE_CHECKING:
@@ -32,17 +32,8 @@ async def _list(service: Service, request: Request) -> Response:
         raise Invalid("`mine` must be true or false.", code="invalid_value", param="mine")
     if after.startswith("apr_"):  # OpenAI's clients page by id.
         after = (await approvals.get(after)).cursor
-    found = []
     waiting = approvals.waiting(inbox=query["inbox"] or None, mine=query["mine"].lower() == "true", after=after)
-    async with aclosing(waiting):
-        async for each in waiting:
-            found.append(each)
-            if len(found) > limit:
-                break
-    page = found[:limit]
-    first, last = (page[0].id, page[-1].id) if page else (None, None)
-    listing = {"data": list(map(_shown, page)), "first_id": first, "last_id": last, "has_more": len(found) > limit}
-    return json_response({"object": "list", **listing, "inboxes": await approvals.inboxes()})
+    return json_response({**await page_of(waiting, limit, _shown), "inboxes": await approvals.inboxes()})
 
 
 async def _one(service: Service, request: Request) -> Response:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import aclosing
 from functools import partial
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ from starlette.routing import BaseRoute, Route
 from agentfn import AgentfnError, Invalid, ThreadInfo, Unavailable
 from agentfn_serve import approvals, export, file_routes, playground, schedule_routes, usage
 from agentfn_serve.web import Service, json_response, plain_error
+from agentfn_serve.web.paging import page_of
 from agentfn_serve.web.query import query_number
 
 _ORDERS: dict[str, Literal["created", "activity"]] = {"created": "created", "desc": "created", "activity": "activity"}
@@ -46,18 +46,8 @@ async def _threads(service: Service, request: Request) -> Response:
     limit, after = query_number(request, "limit", 1, 100) or 20, _query(request, "after")
     if (order := (_query(request, "order") or "created").lower()) not in _ORDERS:
         raise Invalid("`order` must be `created` or `activity`.", code="invalid_value", param="order")
-    found: list[ThreadInfo] = []
-    async with aclosing(space.threads(target=_query(request, "target"), after=after, order=_ORDERS[order])) as threads:
-        async for thread in threads:
-            found.append(thread)
-            if len(found) > limit:
-                break
-    page = found[:limit]
-    first, last = (page[0].id, page[-1].id) if page else (None, None)
-    data = [_listed(thread) for thread in page]
-    return json_response(
-        {"object": "list", "data": data, "first_id": first, "last_id": last, "has_more": len(found) > limit}
-    )
+    threads = space.threads(target=_query(request, "target"), after=after, order=_ORDERS[order])
+    return json_response(await page_of(threads, limit, _listed))
 
 
 def _listed(thread: ThreadInfo) -> dict[str, Any]:
