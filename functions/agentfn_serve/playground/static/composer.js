@@ -11,7 +11,8 @@ const MOST_MEGABYTES = 14;
 const DOUBLE_CLICK_MS = 500;
 
 const [form, message, problem, warning] = ["composer", "message", "composer-error", "composer-warning"].map(byId);
-const hasKeyboard = matchMedia("(pointer: fine)");
+// A machine with no pointer at all is worked by its keyboard.
+const hasKeyboard = matchMedia("(pointer: fine), (pointer: none)");
 let thread = null;
 let clickedSendAt = -Infinity;
 /** Resolves once the files that were chosen have been read. */
