@@ -1,6 +1,7 @@
 """A support desk that many companies share. Each has its own threads, its plan's limits, and its own bill.
 
-Set AGENTFN_ISSUERS and AGENTFN_AUDIENCE. A token names its company in `org`, and that company's plan in `plan`.
+Set AGENTFN_ISSUERS and AGENTFN_AUDIENCE: without a token a caller has no company, and is refused, even on a laptop.
+A token names its company in `org`, and that company's plan in `plan`.
 One with `manager` among its `roles` decides the company's credits, at /v1/approvals.
 Set WEBHOOK_URL and WEBHOOK_SECRET to tell your backend of approvals and failures. `agentfn usage` prints the bills.
 """
