@@ -93,9 +93,29 @@ def test_usage_memory_and_schedules_are_shown_and_can_be_deleted(tab, shop, user
     expect(tab.page.get_by_role("img", name=f"{row['date']}: {tokens} tokens")).to_be_visible()
 
 
-def test_a_tools_file_is_shown_and_a_laptop_names_a_failures_cause(tab, shop, user):
+def test_a_tools_file_is_shown(tab, shop, user):
     expect(act_as(tab, user, shop.url).ask("/call label").get_by_role("img")).to_have_js_property("naturalWidth", 1)
+
+
+def test_a_laptop_shows_a_failures_traceback_after_a_reload_and_in_another_tab(new_tab, shop, user):
+    def shows_the_traceback(tab):
+        tab.page.get_by_text("Cause", exact=True).click()
+        expect(tab.page.get_by_text(re.compile("Traceback.*BadRequestError: Error code: 400", re.S))).to_be_visible()
+
+    tab = act_as(new_tab(), user, shop.url)
     expect(tab.ask("/fail 400").get_by_role("alert")).to_contain_text("Cause: BadRequestError")
+    shows_the_traceback(tab)
+    tab.page.reload()
+    shows_the_traceback(tab)
+    other = act_as(new_tab(), user, shop.url)
+    other.page.goto(tab.page.url)
+    shows_the_traceback(other)
+
+
+def test_opening_the_page_logs_no_warning_about_the_frameworks_file_store(tab, shop, user):
+    act_as(tab, user, shop.url)
+    assert httpx.get(f"{shop.url}/v1/me/files").status_code == 200
+    assert "AgentFileStore is experimental" not in shop.logs
 
 
 def test_a_laptops_terminal_snippet_needs_nothing_on_the_path(tab, shop, user):

@@ -35,7 +35,7 @@ export class Turn {
   );
   /** The response's id, once the server has given it. */
   id = null;
-  /** The error as it was first told. On a laptop it names the cause, which the stored one leaves out. */
+  /** The error as it was first told. On a laptop it names the cause, which is stored only along with the input. */
   liveError = null;
   /** Why the page did not hear how the turn ended. */
   lostBecause = null;

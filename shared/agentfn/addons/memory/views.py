@@ -1,6 +1,7 @@
 """One turn's view of its files. It notes what the turn has read, so that a write never replaces an unseen edit."""
 
 import errno
+import warnings
 from contextvars import ContextVar
 
 from agent_framework import AgentFileStore, FileStoreEntry
@@ -12,6 +13,9 @@ UNSEEN: ContextVar[bool] = ContextVar("agentfn_unseen_reads", default=False)
 """True inside a tool that reads a file without showing it to the model. Such a read is not the turn's last read."""
 
 _INDEX, _DESCRIPTION = "memories.md", "_description.md"
+
+# The framework warns whoever subclasses its file store. That is agentfn's choice, and an app can do nothing about it.
+warnings.filterwarnings("ignore", r"\[HARNESS\] AgentFileStore is experimental", module=__name__)
 
 
 class TurnFiles(AgentFileStore):
