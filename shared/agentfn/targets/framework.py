@@ -6,6 +6,7 @@ Nothing private is touched at import, so that `compatibility.py` can report a na
 import asyncio
 import contextlib
 import functools
+import importlib
 import inspect
 import pkgutil
 import re
@@ -146,10 +147,9 @@ def has_one_cache(source: Any) -> bool:
 
 
 def check_workflows_as_they_run(check: Callable[[Any], None]) -> None:
-    """Call `check` before every run of any workflow. An app that has not imported workflows has none to check."""
+    """Call `check` before every run of any workflow. This imports them, because a tool may do so in mid-turn."""
     for module, name in (("workflow", "Workflow"), ("functional", "FunctionalWorkflow")):
-        if kind := getattr(sys.modules.get(f"agent_framework._workflows._{module}"), name, None):
-            _check_before_run(kind, check)
+        _check_before_run(getattr(importlib.import_module(f"agent_framework._workflows._{module}"), name), check)
 
 
 @functools.cache

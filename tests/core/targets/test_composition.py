@@ -16,6 +16,7 @@ from agent_framework.orchestrations import SequentialBuilder
 
 from agentfn import SetupError, Unavailable
 from tests.support import workflows
+from tests.support.docs import run_example
 from tests.support.hosts import ALICE, BOB
 
 
@@ -220,3 +221,39 @@ async def test_a_shared_workflow_that_no_inspection_finds_is_refused_in_its_seco
     assert "Function failed" in (await take(host, "a", ask("his"), caller=BOB)).text
     assert (hers, "hers" in str([request.messages for request in model.requests[hers:]])) == (3, False)
     assert "in every turn, which would carry one caller's messages to the next" in caplog.text
+
+
+IMPORTS_WORKFLOWS_IN_A_TOOL = """
+import asyncio, functools
+from agent_framework import Agent
+from agentfn import Caller, Host, model_client
+
+
+@functools.cache
+def the_team():
+    from agent_framework.orchestrations import SequentialBuilder
+
+    return SequentialBuilder(participants=[Agent(model_client(), name="inner")]).build()
+
+
+async def team(task: str) -> str:
+    return str((await the_team().run(task)).get_outputs())
+
+
+async def main():
+    host = Host()
+    host.add_agent("a", Agent(model_client(), tools=[team]))
+    for name in ("alice", "bob"):
+        call = host.run("a", f'/call team {{"task": "from {name}"}}', caller=Caller(name), store=False)
+        await asyncio.gather(call, return_exceptions=True)
+
+
+asyncio.run(main())
+"""
+
+
+def test_a_workflow_that_a_tool_imports_and_keeps_shows_its_first_callers_messages_to_no_one(model):
+    run_example(IMPORTS_WORKFLOWS_IN_A_TOOL, env=model.env)
+    heard = [request.texts("user") for request in model.requests]
+    assert ["from alice"] in heard
+    assert not any("from alice" in texts and "from bob" in texts for texts in heard)
