@@ -5,6 +5,8 @@ import json
 import time
 import uuid
 
+import aiohttp
+
 from benchmarks.apps import text
 
 MODEL = "bench"
@@ -63,6 +65,17 @@ async def stream(server, tokens, seconds=0):
             raise Failed(f"A stream gave {len(said.split())} of {tokens} tokens, and ended with {sent[-1]['type']}.")
 
     return check
+
+
+def is_whole(outcome):
+    """Whether a stream finished. `outcome` is the function that checks it, or the error that reading it raised."""
+    try:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        outcome()
+    except (Failed, aiohttp.ClientError, TimeoutError):
+        return False
+    return True
 
 
 async def warm_up(server):

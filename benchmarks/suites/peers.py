@@ -5,9 +5,7 @@ import sys
 import time
 from functools import partial
 
-import aiohttp
-
-from benchmarks.client import Failed
+from benchmarks.client import Failed, is_whole
 from benchmarks.cpu import cpu_per_turn, short_turn, side_by_side
 from benchmarks.peers.servers import PEERS, Agentfn
 from benchmarks.report import Result, Target
@@ -68,7 +66,7 @@ async def crowd(rig):
         while (await asyncio.wait(streams, timeout=0.05))[1] and time.monotonic() < give_up:
             memory[kind] = max(memory[kind], server.memory_mb())
         server.process.kill()
-        finished[kind] = sum(map(_is_whole, await asyncio.gather(*streams, return_exceptions=True)))
+        finished[kind] = sum(map(is_whole, await asyncio.gather(*streams, return_exceptions=True)))
     label = f"{count:,} simultaneous streams"
     yield _result(f"{label}: finished", "", finished, Target(count, of="figure", at_least=True), best=max)
     yield _result(f"{label}: peak memory", "MB", memory, Target(400, of="figure"))
@@ -126,13 +124,3 @@ async def _stream(kind, server, tokens, seconds):
             raise Failed(f"A stream of {kind.title} gave {count} of {tokens} tokens. It ends: {body[-300:]!r}")
 
     return check
-
-
-def _is_whole(outcome):
-    try:
-        if isinstance(outcome, BaseException):
-            raise outcome
-        outcome()
-    except (Failed, aiohttp.ClientError, TimeoutError):
-        return False
-    return True

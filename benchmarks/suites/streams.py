@@ -3,9 +3,7 @@
 import asyncio
 import time
 
-import aiohttp
-
-from benchmarks.client import Failed, stream, warm_up
+from benchmarks.client import Failed, is_whole, stream, warm_up
 from benchmarks.report import Result, Target, medians
 from benchmarks.rig import SIDES, in_turns
 
@@ -54,14 +52,4 @@ async def _burst(server, count):
         await asyncio.wait([burst], timeout=0.05)
         peak = max(peak, server.memory_mb())
     elapsed = time.perf_counter() - started
-    return elapsed, sum(map(_is_whole, burst.result())), peak
-
-
-def _is_whole(outcome):
-    try:
-        if isinstance(outcome, BaseException):
-            raise outcome
-        outcome()
-    except (Failed, aiohttp.ClientError, TimeoutError):
-        return False
-    return True
+    return elapsed, sum(map(is_whole, burst.result())), peak

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agentfn.errors import NotFound
 from agentfn.ids import TurnRef
 from agentfn.request import REPLY
-from agentfn.tables import Delete, Insert, Refused
+from agentfn.tables import Delete
 from agentfn.threads import outbox
 from agentfn.threads.addresses import address_of
 from agentfn.threads.records import PENDING, FollowUpRow, Head, PendingReply, delivery_key
@@ -30,9 +30,7 @@ async def move_to_outbox(thread: Thread, ref: TurnRef) -> None:
                 created=turn.created,
                 held_until=old.held_until,
             )
-            put = outbox.Slot.of(thread, ref, row.name).put(row)
-            with contextlib.suppress(Refused):
-                await store.write(partition, [Insert(put.key, put.value)])
+            await outbox.add(thread, [outbox.Slot.of(thread, ref, row.name).put(row)])
 
             async def decide(head: Head | None) -> Change:
                 return Change(replace(check(head), follow_ups=True), [Delete(key)])

@@ -24,7 +24,7 @@ from agentfn.errors import AgentfnError, TimedOut, Unavailable
 from agentfn.hooks import FollowUp, Handler
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
-from agentfn.tables import Delete, Insert, Refused, Row
+from agentfn.tables import Delete, Row
 from agentfn.threads import outbox, rewrite, views
 from agentfn.threads.addresses import address_of, turn_ref
 from agentfn.threads.erasure import Removed
@@ -113,8 +113,7 @@ async def _add_row(
         held_until=held_until,
     )
     slot = Slot.of(thread, ref, name + key)
-    with contextlib.suppress(Refused):
-        await engine.store.write(slot.partition, [Insert(slot.key, slot.put(row).value)])
+    await outbox.add(thread, [slot.put(row)])
     return slot
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from agentfn.clock import poll_delays
+from agentfn.clock import DAY, poll_delays
 from agentfn.context import handling_request, work_began
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.engine import Engine
@@ -28,7 +28,7 @@ from agentfn.threads.records import Open
 from agentfn.threads.thread import Thread, thread_changed
 from agentfn.turn import Turn
 
-UNSTORED_SECONDS = 24 * 3600
+UNSTORED_SECONDS = DAY
 """How long a turn that is not stored keeps its retry key, or a pause that it had to store."""
 
 _MOST_CLAIMS = 40

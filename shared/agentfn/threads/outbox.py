@@ -51,7 +51,7 @@ class Slot:
 
 
 async def add(thread: Thread, rows: Sequence[Put]) -> None:
-    """Write a turn's first rows. They are inserts, so that a try that lands late cannot undo a later change."""
+    """Add rows, unless they exist. They are inserts, so that a try that lands late cannot undo a later change."""
     with contextlib.suppress(Refused):  # An earlier try landed.
         await thread.store.write(partition_of(thread), [Insert(row.key, row.value) for row in rows])
 
