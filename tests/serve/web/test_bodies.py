@@ -65,7 +65,12 @@ async def test_a_body_may_come_in_pieces_with_a_byte_order_mark_and_as_gzip():
     assert await read_json(request(packed[:5], packed[5:], content_encoding=" GZip")) == {"a": 1}
 
 
-@pytest.mark.parametrize("body", [b"{}", gzip.compress(b"{}")[:-1], gzip.compress(b"{}") + b"x"])
+# The cases are named, because gzip's bytes hold the time, and each test process must collect the same names.
+@pytest.mark.parametrize(
+    "body",
+    [b"{}", gzip.compress(b"{}")[:-1], gzip.compress(b"{}") + b"x"],
+    ids=["not gzip", "cut short", "trailing bytes"],
+)
 async def test_broken_gzip_is_invalid(body):
     with pytest.raises(Invalid, match="gzip"):
         await read_json(request(body, content_encoding="gzip"))
