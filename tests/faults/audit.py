@@ -127,14 +127,12 @@ class _Audit:
         for kind, calls in self.world.followed.items() if self.world.hooks else ():
             missed = self.world.began - {turn.id for _, turn in calls}
             require(not missed, "Follow-ups:", kind, "never ran for", missed)
-            first = {turn.id: turn for _, turn in reversed(calls)}
             for owner, turn in calls:
                 require(turn.ended, "Follow-ups:", kind, "ran before the end of", turn)
                 if stored := self.stored.get(turn.id):
                     require(self.sent[stored.label].owner == owner, "Isolation:", owner, "was told of", turn)
                     require(_same(stored, turn), "Follow-ups:", kind, "was told", turn, "of", stored)
-                # A write that lands late can bring a row back, which then repeats with no ending to show.
-                elif first[turn.id] is turn and (seen := heard.get(turn.id)) and seen.status in HISTORY and seen.stored:
+                elif (seen := heard.get(turn.id)) and seen.status in HISTORY and seen.stored:
                     dismissed = (seen.status, turn.status) == ("paused", "cancelled")
                     require(turn.status in HISTORY or dismissed, "Follow-ups: a delete changed", seen, "to", turn)
         for owner in OWNERS if self.world.hooks else ():

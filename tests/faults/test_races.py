@@ -1,14 +1,18 @@
 """Orders of events that are too rare to leave to chance, each staged by hand."""
 
 import asyncio
+import contextlib
 import functools
 
 import pytest
 from agent_framework import Message
 
-from agentfn import Forbidden, NotFound, Reply, TurnFailed, Unavailable
+from agentfn import Conflict, Forbidden, NotFound, Reply, TurnFailed, Unavailable
+from agentfn.clock import DAY
+from agentfn.tables import Refused
 from agentfn.threads.thread import Change, Thread
-from tests.faults.clients import caller
+from tests.faults.audit import _drain
+from tests.faults.clients import caller, erase
 from tests.faults.contents import contents
 from tests.faults.scenarios import LARGE
 from tests.faults.targets import listed
@@ -294,3 +298,75 @@ async def test_a_retry_on_an_instance_that_remembers_a_deleted_thread_is_not_tak
     await asyncio.sleep(0.5)
     assert (await say(stale, None, **answer)).status == "completed"
     assert isinstance(first.exception(), Forbidden)
+
+
+def hold_back_outbox_write(world, number):
+    """The write to the outbox with this number gets no answer. It lands when the returned function is called."""
+    apply, writes = world.table.apply, []
+
+    def holding_back(partition, batch):
+        if partition.startswith("outbox"):
+            writes.append((partition, batch))
+            if len(writes) == number:
+                raise Unavailable("The store is unavailable.")
+        return apply(partition, batch)
+
+    def land():
+        with contextlib.suppress(Refused):
+            apply(*writes[number - 1])
+
+    world.table.apply = holding_back
+    return land
+
+
+@pytest.mark.parametrize(
+    ("arguments", "number"),
+    [({}, 1), ({"background": True}, 1), ({"store": False}, 1), ({"store": False}, 2)],
+    ids=["foreground", "background", "with no thread", "a renewal with no thread"],
+)
+def test_a_write_to_the_outbox_that_lands_after_a_delete_reports_no_other_ending(arguments, number):
+    async def story():
+        world = World(hooks=True)
+        host, world.thinking, land = world.start().host, (LEASE / 2,), hold_back_outbox_write(world, number)
+        await say(host, "a", **arguments)
+        await asyncio.sleep(5 * LEASE)
+        await erase(host.space(ALICE))
+        land()
+        await _drain(world)
+        assert {kind: {turn.status for _, turn in calls} for kind, calls in world.followed.items()} == {
+            "hook": {"completed"},
+            "worker": {"completed"},
+        }
+
+    live(story())
+
+
+@pytest.mark.parametrize("writer", ["the hook", "a follow-up that it adds"])
+def test_a_hook_that_first_succeeds_days_after_an_erase_stores_nothing(writer):
+    async def story():
+        world, refusals = World(), []
+        host, back_at = world.start().host, world.epoch + 5 * DAY
+
+        async def write(*_):
+            try:
+                await host.records(ALICE, "bills").write({"bill": "secret-bill"})
+            except Conflict as error:
+                refusals.append(error.code)
+
+        @host.after_turn
+        async def bill(caller, turn):
+            if host.clock.now() < back_at:
+                raise Unavailable("The billing service is away.")
+            await (write() if writer == "the hook" else host.follow_up_on(caller, turn.id, "later"))
+
+        host.add_follow_up("later", write, every_turn=False)
+        await say(host, "a")
+        await erase(host.space(ALICE))
+        for _ in range(8):
+            world.epoch += DAY + 1
+            await host.maintain()
+            await asyncio.sleep(5 * LEASE)
+        assert refusals == ["deleted_meanwhile"]
+        assert {row.partition for row in world.table.rows()} == {"upkeep"}
+
+    live(story())

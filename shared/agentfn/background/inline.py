@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -36,22 +37,18 @@ class InlineFollowUps:
             )
             for row in new_rows(attempt)
         }
-        if lease:
-            await outbox.add(self._thread, [slot.put(row) for slot, row in self._rows.items()])
-            return
+        lost = {} if lease else _as_lost(attempt)
+        if await outbox.add(self._thread, [slot.put(replace(row, **lost)) for slot, row in self._rows.items()]):
+            self._rows = {slot: replace(row, resent=True) for slot, row in self._rows.items()}
+        if not lease:
+            self._heartbeat = Heartbeat(engine.settings.lease_seconds / 3, lambda: asyncio.shield(self._renew(attempt)))
 
-        # No thread will record this turn's end if the instance dies, so the rows say `lost` until it really ends.
-        async def renew() -> None:
-            until = engine.clock.now() + engine.settings.lease_seconds
-            lost = empty_row("", attempt.entry, engine.clock.now(), Lost(), usage=attempt.meter.total())
-            await self._write(lost, held_until=until)
-
-        async def beat() -> None:
-            with contextlib.suppress(AgentfnError):
-                await asyncio.shield(renew())
-
-        await renew()
-        self._heartbeat = Heartbeat(engine.settings.lease_seconds / 3, beat)
+    async def _renew(self, attempt: Attempt) -> None:
+        """Each write is conditional, so that one that lands late cannot replace the turn's real ending."""
+        with contextlib.suppress(AgentfnError):
+            async with self._writing:
+                for slot in self._rows:
+                    await slot.update(lambda row: replace(row, **_as_lost(attempt)))
 
     async def drop(self, attempt: Attempt) -> None:
         self._stop_renewing()
@@ -88,17 +85,21 @@ class InlineFollowUps:
             if isinstance(result, Exception):
                 telemetry.log_failure(f"What follows turn {turn.id} is left to the timer.", result, turn.id)
 
-    async def _write(self, ending: TurnRow, held_until: float = 0) -> None:
+    async def _write(self, ending: TurnRow) -> None:
         async with self._writing:
-            writes = [slot.put(replace(row, ending=ending, held_until=held_until)) for slot, row in self._rows.items()]
+            writes = [slot.put(replace(row, ending=ending)) for slot, row in self._rows.items()]
             await self._thread.store.write(outbox.partition_of(self._thread), writes)
 
     def _stop_renewing(self) -> bool:
-        """Stop renewing the rows.
-
-        Returns whether they were being renewed, as they are only for a turn with no thread.
-        """
+        """Returns whether the rows were being renewed, as they are only for a turn with no thread."""
         heartbeat, self._heartbeat = self._heartbeat, None
         if heartbeat:
             heartbeat.stop()
         return heartbeat is not None
+
+
+def _as_lost(attempt: Attempt) -> dict[str, Any]:
+    """If a turn has no thread to record that its instance died, its rows say that it was lost until it really ends."""
+    now = attempt.engine.clock.now()
+    ending = empty_row("", attempt.entry, now, Lost(), usage=attempt.meter.total())
+    return {"ending": ending, "held_until": now + attempt.engine.settings.lease_seconds}

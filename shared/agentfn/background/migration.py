@@ -30,7 +30,7 @@ async def move_to_outbox(thread: Thread, ref: TurnRef) -> None:
                 created=turn.created,
                 held_until=old.held_until,
             )
-            await outbox.add(thread, [outbox.Slot.of(thread, ref, row.name).put(row)])
+            await outbox.insert(thread, [outbox.Slot.of(thread, ref, row.name).put(row)])
 
             async def decide(head: Head | None) -> Change:
                 return Change(replace(check(head), follow_ups=True), [Delete(key)])

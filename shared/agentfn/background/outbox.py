@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from agentfn import telemetry
 from agentfn.clock import poll_delays
-from agentfn.context import CURRENT, CurrentTurn
+from agentfn.context import CURRENT, CurrentTurn, work_began
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
@@ -42,6 +42,9 @@ _EARLY_SECONDS = 5
 _ORDER_SECONDS = 120
 """An ordered follow-up that no worker has tried for this long no longer holds up those of later turns."""
 
+_PLACEHOLDER, _PLACEHOLDER_SECONDS = "", 120
+"""The name of a row that only keeps a late write out, and how long it stays. No store holds a write for that long."""
+
 _callers = msgspec.json.Decoder(tuple[str, str | None, dict[str, Any]]).decode
 
 
@@ -63,6 +66,7 @@ def new_rows(attempt: Attempt) -> list[FollowUpRow]:
             generation=generation,
             created=request.arrived,
             approvals=attempt.approvals,
+            began=work_began(request.arrived),
         )
         for name, data in request.follow_ups.items()
     ]
@@ -102,18 +106,23 @@ async def _add_row(
 
     await thread.refresh()
     await thread.change(flag)
-    target, generation = (thread.head.target or "", thread.head.generation) if thread.head else ("", "")
+    head, now = thread.head, engine.clock.now()
+    found = (head.entry(ref.position) or await thread.outline(ref.position)) if head and not head.deleted else None
+    found = found if found and found.nonce == ref.nonce else None  # Its thread's name may have been used again.
     row = FollowUpRow(
         name=name,
         data=data,
         caller=_encoded(caller),
-        target=target,
-        generation=generation,
-        created=engine.clock.now(),
+        target=(head.target or "") if head and found else "",
+        generation=head.generation if head and found else "",
+        created=now,
+        began=work_began(now),
         held_until=held_until,
+        # In case the thread is deleted before this row lands.
+        ending=replace(outbox.ending_of(found), generation="") if isinstance(found, TurnRow) else None,
     )
     slot = Slot.of(thread, ref, name + key)
-    await outbox.add(thread, [slot.put(row)])
+    await outbox.insert(thread, [slot.put(row)])
     return slot
 
 
@@ -151,7 +160,8 @@ async def run_due(
 
 def handler_for(engine: Engine, name: str) -> Handler:
     async def missing(_: FollowUp) -> None:  # During a deploy, another instance may have it.
-        raise Unavailable(f"This app has no follow-up named `{name}`.")
+        if name != _PLACEHOLDER:
+            raise Unavailable(f"This app has no follow-up named `{name}`.")
 
     return engine.hooks.handlers.get(name) or Handler(missing)
 
@@ -218,7 +228,13 @@ class Held:
                     await self.engine.enqueue(address_of(self.thread, turn_ref(turn.id)), wait)
                 return
             telemetry.log_failure(f"`{self.row.name}` failed after turn {turn.id}, for the last time.", error, turn.id)
-        await self.engine.store.write(self.slot.partition, [Delete(self.slot.key)])
+        await self._remove()
+
+    async def _remove(self) -> None:
+        now = self.engine.clock.now()
+        placeholder = FollowUpRow(name=_PLACEHOLDER, created=now, held_until=now + _PLACEHOLDER_SECONDS)
+        write = self.slot.put(placeholder) if self.row.resent else Delete(self.slot.key)
+        await self.engine.store.write(self.slot.partition, [write])
 
     async def _call(self, handler: Handler, follow_up: FollowUp) -> None:
         """Call the handler, and renew the lease while it runs."""
@@ -232,7 +248,7 @@ class Held:
                     follow_up.caller,
                     None,
                     turn.target,
-                    self.row.created,
+                    min(self.row.created, self.row.began),
                     turn.stored,
                     host=self.engine.host,
                 )
@@ -288,7 +304,7 @@ async def _ahead(engine: Engine, thread: Thread, own: Row) -> FollowUpRow | None
         position, nonce = outbox.turn_of(row)
         if row.key < own.key and row.key.endswith(own.key[-9:]) and thread.head and not thread.head.entry(position):
             turn, other = await thread.turn(position), outbox.decode(engine.store, row)
-            stands = turn and turn.nonce == nonce and not (turn.blank or turn.merged)
+            stands = turn and turn.nonce == nonce and not (turn.blank or turn.merged or other.name == _PLACEHOLDER)
             if turn and stands and max(turn.ended, other.held_until) + _ORDER_SECONDS > engine.clock.now():
                 return other
     return None

@@ -13,12 +13,13 @@ from agentfn.background.recovery import look_for_stalled, skipping_unreadable
 from agentfn.clock import DAY
 from agentfn.engine.engine import Engine
 from agentfn.tables import Delete, Put, Refused, Row
-from agentfn.threads import shared
+from agentfn.threads import outbox, shared
 from agentfn.threads.addresses import parse_address
 from agentfn.threads.codec import PLAIN
-from agentfn.threads.erasure import drop_mark_from_before, is_erase_mark
+from agentfn.threads.erasure import is_erase_mark, time_of
 from agentfn.threads.records import HEAD, PENDING, UPKEEP, Blob, Head
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
+from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
 
 _WALK = "walk"
@@ -79,11 +80,23 @@ async def _walk(engine: Engine) -> None:
         walk.started = engine.clock.now()
     while True:
         heads, walk.cursor = await store.retry(lambda: store.table.walk(HEAD, walk.cursor))
+        await _drop_erase_marks(store, [row for row in heads if is_erase_mark(row)])
+        heads = [row for row in heads if not is_erase_mark(row)]
         for start in range(0, len(heads), _AT_ONCE):
             await asyncio.gather(*(_check_head(engine, row) for row in heads[start : start + _AT_ONCE]))
         await store.write(UPKEEP, [Put(_WALK, PLAIN.encode(UPKEEP, _WALK, Blob(data=msgspec.json.encode(walk))))])
         if walk.cursor is None:
             return
+
+
+async def _drop_erase_marks(store: ThreadStore, marks: list[Row]) -> None:
+    """A mark stays for a day, and for as long as a follow-up from before it, which it must refuse, may still run."""
+    with skipping_unreadable():
+        if old := [row for row in marks if time_of(row) < store.clock.now() - DAY]:
+            oldest = await outbox.oldest_work(store)
+            for row in (each for each in old if time_of(each) < oldest):
+                with contextlib.suppress(Refused):
+                    await store.write(row.partition, [Delete(HEAD, row.version)])
 
 
 async def _check_head(engine: Engine, row: Row) -> None:
@@ -96,9 +109,6 @@ async def _check_head(engine: Engine, row: Row) -> None:
         return idle or (head.expires is not None and head.expires < now)
 
     with skipping_unreadable():
-        if is_erase_mark(row):
-            await drop_mark_from_before(store, row, now - DAY)
-            return
         if shared.is_shared_mark(row):
             await shared.drop_expired(store, row)
             return

@@ -5,10 +5,9 @@ reads this mark. The erase does the same two things in the other order, so one o
 """
 
 import asyncio
-import contextlib
 
 from agentfn.errors import Conflict
-from agentfn.tables import Delete, Put, Refused, Row
+from agentfn.tables import Put, Row
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import HEAD, Mark
@@ -33,7 +32,7 @@ async def mark_erased(store: ThreadStore, owner: Owner, *, all_users: bool) -> N
 
 async def refuse_if_erased_since(store: ThreadStore, owner: Owner, since: float) -> None:
     marks = await asyncio.gather(*(store.read(_PREFIX + whose, HEAD, HEAD, 1) for whose in (owner.root, owner.user)))
-    if any(_time_of(row) > since for rows in marks for row in rows):
+    if any(time_of(row) > since for rows in marks for row in rows):
         raise Removed
 
 
@@ -41,11 +40,5 @@ def is_erase_mark(row: Row) -> bool:
     return row.partition.startswith(_PREFIX)
 
 
-async def drop_mark_from_before(store: ThreadStore, row: Row, time: float) -> None:
-    if _time_of(row) < time:
-        with contextlib.suppress(Refused):
-            await store.write(row.partition, [Delete(HEAD, row.version)])
-
-
-def _time_of(row: Row) -> float:
+def time_of(row: Row) -> float:
     return PLAIN.decode(row.partition, HEAD, row.value, Mark).created

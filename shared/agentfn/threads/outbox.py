@@ -5,6 +5,7 @@ A background turn has a marker, whose key is the turn's address. Any turn has on
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -50,10 +51,30 @@ class Slot:
         return None
 
 
-async def add(thread: Thread, rows: Sequence[Put]) -> None:
-    """Add rows, unless they exist. They are inserts, so that a try that lands late cannot undo a later change."""
+async def add(thread: Thread, rows: Sequence[Put]) -> bool:
+    """Add a new turn's rows. Returns whether that took several tries, in which case they are marked as `resent`.
+
+    A try that got no answer may still land, even after the follow-ups have run and their thread has been deleted.
+    Nothing would then say how the turn ended. So a `resent` row leaves a placeholder, which refuses that try.
+    """
+    if resent := await insert(thread, rows) > 1:
+        for row in (each for each in rows if not is_marker(each)):
+            await Slot(thread.store, partition_of(thread), row.key).update(lambda old: replace(old, resent=True))
+    return resent
+
+
+async def insert(thread: Thread, rows: Sequence[Put]) -> int:
+    """Add rows, unless they exist, so that a try that lands late undoes no later change. Returns the tries made."""
+    tries, batch = 0, [Insert(row.key, row.value) for row in rows]
+
+    async def send() -> None:
+        nonlocal tries
+        tries += 1
+        await thread.store.table.write(partition_of(thread), batch)
+
     with contextlib.suppress(Refused):  # An earlier try landed.
-        await thread.store.write(partition_of(thread), [Insert(row.key, row.value) for row in rows])
+        await thread.store.retry(send)
+    return tries
 
 
 def partition_of(thread: Thread) -> str:
@@ -65,12 +86,12 @@ def marker(thread: Thread, ref: TurnRef, created: float) -> Put:
     return Put(address, PLAIN.encode(partition_of(thread), address, Mark(created=created)))
 
 
-def address_in(row: Row) -> str:
+def address_in(row: Row | Put) -> str:
     """The address of the turn that a row belongs to."""
     return ".".join(row.key.split(".")[:3])
 
 
-def is_marker(row: Row) -> bool:
+def is_marker(row: Row | Put) -> bool:
     return row.key == address_in(row)
 
 
@@ -90,6 +111,16 @@ async def rows_of(thread: Thread, ref: TurnRef | None = None) -> Sequence[Row]:
     return [row async for rows in thread.store.scan(partition_of(thread), prefix) for row in rows]
 
 
+async def oldest_work(store: ThreadStore) -> float:
+    """When the oldest request that still has a follow-up to run arrived."""
+    oldest = math.inf
+    for partition in PARTITIONS:
+        async for rows in store.scan(partition, ""):
+            for row in (decode(store, each) for each in rows if not is_marker(each)):
+                oldest = min(oldest, row.created, row.began)
+    return oldest
+
+
 async def keep_endings(thread: Thread) -> None:
     """Before a deleted thread's rows go, copy how each turn ended into the follow-ups that have yet to run.
 
@@ -104,13 +135,19 @@ async def keep_endings(thread: Thread) -> None:
 
 
 def _has_copy(store: ThreadStore, row: Row) -> bool:
-    """The ending that a turn writes for itself while it has no thread has no generation, and may be out of date."""
+    """An ending with no generation was written before the delete, and may be out of date."""
     ending = decode(store, row).ending
     return ending is not None and bool(ending.generation)
 
 
 async def _keep_ending(slot: Slot, turn: TurnRow) -> None:
-    ending = TurnRow(
+    ending = ending_of(turn)
+    await slot.update(lambda row: None if row.ending == ending else replace(row, ending=ending))
+
+
+def ending_of(turn: TurnRow) -> TurnRow:
+    """How a turn ended, with none of its content."""
+    return TurnRow(
         generation=turn.generation,
         position=turn.position,
         nonce=turn.nonce,
@@ -124,4 +161,3 @@ async def _keep_ending(slot: Slot, turn: TurnRow) -> None:
         background=turn.background,
         blank=True,
     )
-    await slot.update(lambda row: None if row.ending == ending else replace(row, ending=ending))

@@ -3,6 +3,7 @@
 Fields of type `bytes` hold JSON unless they say otherwise, and are decoded only when they are needed.
 """
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -408,6 +409,10 @@ class FollowUpRow(Record, frozen=True, kw_only=True):
     """How the turn ended, with no content, if its thread cannot say: it never had one, or that was deleted."""
     approvals: dict[str, bool] = {}
     """The ids of the approvals that the turn was sent with answers to, and those answers."""
+    began: float = math.inf
+    """When the request that led to this row arrived. If its owner is erased after that, the handler stores nothing."""
+    resent: bool = False
+    """The write that added this row was sent more than once, so a copy of it may still be on its way."""
 
 
 class OwnerRecordRow(Record, frozen=True, kw_only=True):
