@@ -157,9 +157,9 @@ class _Call:
                 options = {name: each for name, each in options.items() if not _is_refused(name, each, gives)}
             messages = provider.request(repair(messages, options, provider, gives), options, gives.quirks)
             client = copy.copy(client)
-            provider.hook(client, gives.quirks)
             if provider.sdk:
                 setattr(client, provider.sdk, _impatient(self._sdk))
+            provider.hook(client, gives.quirks)
         return client._inner_get_response(messages=messages, options=options, stream=stream, **self._more)
 
     async def _recover(self, error: Exception, silence: Silence, *, begun: bool = False) -> None:

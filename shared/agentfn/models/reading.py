@@ -44,10 +44,11 @@ class Reading:
         self._read(update.contents, streamed=True)
 
     def last_piece(self) -> ChatResponseUpdate | None:
-        """What stands for half a character at the very end of a stream."""
-        if self._half is None or self._half[0] != "text":
-            return None
-        return ChatResponseUpdate(role="assistant", contents=[Content.from_text("\ufffd", merge_mode="append")])
+        """What follows a stream's own pieces: a stand-in for half a character, and what the reader has kept back."""
+        ends_in_half = self._half is not None and self._half[0] == "text"
+        contents = [Content.from_text("\ufffd", merge_mode="append")] if ends_in_half else []
+        contents += self._reader.rest()
+        return ChatResponseUpdate(role="assistant", contents=contents) if contents else None
 
     def changed_at_the_end(self) -> bool:
         return self._reader.end()

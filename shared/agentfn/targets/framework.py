@@ -48,7 +48,7 @@ PRIVATE_NAMES = {
     "agent_framework._mcp:MCPTool": ("_run_lifecycle_owner", "_close_on_owner", "_exit_stack"),
     "agent_framework._workflows._checkpoint_encoding": ("_RestrictedUnpickler", "_REGISTERED_CHECKPOINT_TYPE_KEYS"),
     "agent_framework_openai:RawOpenAIChatClient": _OPENAI_NAMES,
-    "agent_framework_openai:RawOpenAIChatCompletionClient": (*_OPENAI_NAMES, "_parse_response_update_from_openai"),
+    "agent_framework_openai:RawOpenAIChatCompletionClient": _OPENAI_NAMES,
     "agent_framework_anthropic:RawAnthropicClient": ("_prepare_message_for_anthropic", "_process_message"),
     "agent_framework_gemini:RawGeminiChatClient": ("_convert_message_contents",),
 }
@@ -244,18 +244,6 @@ def see_replies(client: Any, see: Callable[[Any], None]) -> None:
         response = parse(raw, *arguments, **keywords)
         response.raw_representation = raw  # The Chat Completions client leaves it out.
         return response
-
-    setattr(client, name, seen)
-
-
-def see_chunks(client: Any, see: Callable[[Any], None]) -> None:
-    """Show `see` each chunk of a stream before this Chat Completions client reads it."""
-    name = _method_of(client, "_parse_response_update_from_openai")
-    parse = getattr(client, name)
-
-    def seen(chunk: Any) -> Any:
-        see(chunk)
-        return parse(chunk)
 
     setattr(client, name, seen)
 

@@ -1,10 +1,10 @@
 """What agentfn needs to know of a provider. The defaults are for a client of which nothing is known."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
+from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message, TextSpanRegion
 
 Options = dict[str, Any]
 
@@ -40,6 +40,10 @@ class Reader:
 
     def piece(self, update: ChatResponseUpdate) -> None:
         """This runs for each token."""
+
+    def rest(self) -> list[Content]:
+        """What to add after a stream's last piece."""
+        return []
 
     def end(self) -> bool:
         """The stream has ended. Returns whether that changed any of its pieces."""
@@ -82,6 +86,12 @@ class Provider:
 
     def hook(self, client: Any, quirks: Collection[str]) -> None:
         """Change what this copy of the client sends, where no message or option can say it."""
+
+
+def citation(url: str, title: str | None, places: Iterable[tuple[int, int]]) -> Annotation:
+    """`places` are the start and end of each stretch of text that the source supports. With none, it supports all."""
+    regions = [TextSpanRegion(type="text_span", start_index=start, end_index=end) for start, end in places]
+    return Annotation(type="citation", url=url, title=title or "", annotated_regions=regions)
 
 
 def is_inline(file: Content) -> bool:

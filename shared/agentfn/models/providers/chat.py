@@ -1,12 +1,12 @@
 """Chat Completions, as OpenAI and the many servers that copy it speak it."""
 
 import json
-import secrets
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
-from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message, TextSpanRegion
+from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message
 
 from agentfn.messages import json_or_text
 from agentfn.models.providers.base import (
@@ -16,13 +16,14 @@ from agentfn.models.providers.base import (
     Options,
     Provider,
     Reader,
+    citation,
     is_inline,
     is_reasoning,
     media_type,
     without,
 )
-from agentfn.models.providers.responses import require_reply, send_as_is
-from agentfn.models.reports import unfinished
+from agentfn.models.providers.chat_mending import mend_reply, mending_streams
+from agentfn.models.providers.responses import send_as_is
 from agentfn.targets import framework
 from agentfn.transcript import with_contents
 
@@ -31,51 +32,58 @@ EXTRA = "extra_content"
 _FIELDS = ("reasoning_content", "reasoning")
 _FIELD = "field"
 """The property of a reasoning content that says under which of those it came."""
-_YEAR_5000 = 95_617_584_000
+_LISTS = ("citations", "search_results")
+_MARKER = re.compile(r"\[(\d{1,4})\]")
 _AUDIO = ("audio/wav", "audio/x-wav", "audio/wave", "audio/mp3", "audio/mpeg")
 _ALWAYS_REASONING, _SIGNATURES, _OLD_MAX = "reasoning in every message", "signed calls", "max_tokens by its old name"
 
 
 class _ChatReader(Reader):
-    """Reads the fields that OpenAI does not have, and tells apart calls that a server numbers alike or not at all."""
+    """Reads the fields that the framework passes over, most of which OpenAI does not have."""
 
     def __init__(self) -> None:
         self._details: list[dict[str, Any]] = []
         self._first_details: Content | None = None
-        self._calls: dict[str | None, Content] = {}
+        self._updates: list[ChatResponseUpdate] = []
         self._ending: Any = None
 
     def whole(self, response: ChatResponse[Any]) -> None:
         raw: Any = response.raw_representation
         for message, choice in zip(response.messages, raw.choices, strict=True):
-            self._read(choice, choice.message, message.contents)
+            self._read(choice.message, message.contents)
+            _cite(message.contents, _listed_sources([raw], message.contents), streamed=False)
         response.finish_reason = response.finish_reason or "stop"  # A whole body arrived, and nothing says otherwise.
 
     def piece(self, update: ChatResponseUpdate) -> None:
         chunk: Any = update.raw_representation
+        self._updates.append(update)
         for choice in chunk.choices:
             # Most pieces are plain text, which the framework has read.
-            if (delta := choice.delta) and (delta.model_extra or delta.tool_calls or not update.contents):
-                self._read(choice, delta, update.contents, streamed=True)
+            if (delta := choice.delta).model_extra or delta.tool_calls or not update.contents:
+                self._read(delta, update.contents, streamed=True)
         if update.finish_reason:
             # A gateway may close a stream with a `stop` of its own, after the model's `length` or `error`.
             if self._ending and update.finish_reason == "stop":
                 update.finish_reason = self._ending
             self._ending = update.finish_reason
 
+    def rest(self) -> list[Content]:
+        chunks = [update.raw_representation for update in self._updates]
+        contents: list[Content] = []
+        said = (content for update in self._updates for content in update.contents)
+        _cite(contents, _listed_sources(chunks, said), streamed=True)
+        return contents
+
     def end(self) -> bool:
         if self._first_details:
             self._first_details.protected_data = json.dumps(self._details)
         return self._first_details is not None
 
-    def _read(self, choice: Any, said: Any, contents: list[Content], *, streamed: bool = False) -> None:
-        if error := (choice.model_extra or {}).get("error"):
-            raise unfinished("was marked as failed by its provider", error)
+    def _read(self, said: Any, contents: list[Content], *, streamed: bool = False) -> None:
         extra, calls = said.model_extra or {}, [each for each in contents if each.type == "function_call"]
         for content, call in zip(calls, said.tool_calls or (), strict=False):
             if signature := (call.model_extra or {}).get(EXTRA):
                 content.additional_properties[EXTRA] = signature
-            self._identify(content, streamed)
         if streamed and extra.get("reasoning_details"):
             self._gather(extra["reasoning_details"], contents)
         field = next((name for name in _FIELDS if extra.get(name) and isinstance(extra[name], str)), None)
@@ -84,20 +92,7 @@ class _ChatReader(Reader):
         if isinstance(said.content, list):
             contents[:0] = _chunks(said.content)
         contents += _files(extra.get("images"))
-        if sources := _sources(extra.get("annotations") or getattr(said, "annotations", None)):
-            if streamed or not any(each.type == "text" for each in contents):
-                contents.append(Content.from_text("", merge_mode="append" if streamed else None))
-            next(each for each in reversed(contents) if each.type == "text").annotations = sources
-
-    def _identify(self, piece: Content, streamed: bool) -> None:
-        """The framework joins the pieces that have one index. A piece with a name and a new id begins another call."""
-        index, begun = piece.id, self._calls.get(piece.id) if streamed else None
-        if begun is None or (piece.name and begun.name and piece.call_id != begun.call_id):
-            piece.id = f"call_{secrets.token_hex(12)}" if streamed else piece.id
-            piece.call_id = piece.call_id or f"call_{secrets.token_hex(12)}"
-            self._calls[index] = piece
-        else:
-            piece.id, piece.call_id = begun.id, begun.call_id
+        _cite(contents, _sources(extra.get("annotations") or getattr(said, "annotations", None)), streamed=streamed)
 
     def _gather(self, details: list[dict[str, Any]], contents: list[Content]) -> None:
         """OpenRouter wants all the details back. The framework would keep only their last piece."""
@@ -129,21 +124,41 @@ def _files(images: Any) -> list[Content]:
     return [Content.from_uri(url) for url in urls if url]
 
 
+def _cite(contents: list[Content], sources: list[Annotation], *, streamed: bool) -> None:
+    if sources:
+        if streamed or not any(each.type == "text" for each in contents):
+            contents.append(Content.from_text("", merge_mode="append" if streamed else None))
+        next(each for each in reversed(contents) if each.type == "text").annotations = sources
+
+
 def _sources(annotations: Any) -> list[Annotation]:
     plain = (each if isinstance(each, dict) else each.model_dump() for each in annotations or ())
     return [
-        Annotation(
-            type="citation",
-            url=source["url"],
-            title=source.get("title") or "",
-            annotated_regions=[
-                TextSpanRegion(
-                    type="text_span", start_index=source.get("start_index") or 0, end_index=source.get("end_index") or 0
-                )
-            ],
-        )
+        citation(source["url"], source.get("title"), [(source.get("start_index") or 0, source.get("end_index") or 0)])
         for each in plain
         if (source := each.get("url_citation")) and source.get("url")
+    ]
+
+
+def _listed_sources(raws: Sequence[Any], said: Iterable[Content]) -> list[Annotation]:
+    """Perplexity and xAI list sources beside the choices, in any chunk. In the text, `[1]` refers to the first."""
+    lists: dict[str, list[Any]] = {}
+    for extra in filter(None, (raw.model_extra for raw in raws)):
+        lists |= {name: extra[name] for name in _LISTS if extra.get(name) and isinstance(extra[name], list)}
+    texts = [each for each in said if each.type == "text"] if lists else []
+    if not lists or any(each.annotations for each in texts):  # OpenRouter sends the same sources in both ways.
+        return []
+    places: dict[int, list[tuple[int, int]]] = {}
+    for marker in _MARKER.finditer("".join(each.text or "" for each in texts)):
+        places.setdefault(int(marker[1]), []).append(marker.span())
+    cited, found = (
+        [each if isinstance(each, dict) else {"url": each} for each in lists.get(name, ())] for name in _LISTS
+    )
+    titles = {str(page.get("url")): page.get("title") for page in (*cited, *found)}
+    return [
+        citation(url, titles[url], places.get(number, []))
+        for number, page in enumerate(cited or found, 1)
+        if isinstance(url := page.get("url"), str)
     ]
 
 
@@ -208,35 +223,10 @@ class ChatCompletions(Provider):
                 _give_back(message, sent, quirks)
 
         framework.edit_requests(client, edit_request)
-        framework.see_replies(client, _check_reply)
-        framework.see_chunks(client, _chunk_mender())
+        framework.see_replies(client, mend_reply)
+        client.client = mending_streams(client.client)
         if not (client.response_parser and client.message_preparer):  # With both, the app sees to this itself.
             framework.edit_messages(client, edit_message, before=_without_reasoning)
-
-
-def _check_reply(raw: Any) -> None:
-    require_reply(raw)
-    _mend_time(raw)
-
-
-def _mend_time(raw: Any) -> None:
-    """The framework raises if a reply has no time, or has it in milliseconds. Nothing here reads it."""
-    if not (isinstance(raw.created, int) and 0 <= raw.created < _YEAR_5000):
-        raw.created = 0
-
-
-def _chunk_mender() -> Callable[[Any], None]:
-    """For one stream. The framework begins another message wherever the id changes, as some servers' does each time."""
-    first_id = None
-
-    def mend(chunk: Any) -> None:
-        nonlocal first_id
-        first_id = first_id or chunk.id
-        if chunk.id != first_id:
-            chunk.id = first_id
-        _mend_time(chunk)
-
-    return mend
 
 
 def _alternating(sent: list[dict[str, Any]]) -> list[dict[str, Any]]:

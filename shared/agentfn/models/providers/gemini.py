@@ -4,9 +4,18 @@ import base64
 from collections.abc import Collection
 from typing import Any
 
-from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message, TextSpanRegion
+from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message
 
-from agentfn.models.providers.base import UNSIGNED, Options, Provider, Reader, is_inline, is_reasoning, media_type
+from agentfn.models.providers.base import (
+    UNSIGNED,
+    Options,
+    Provider,
+    Reader,
+    citation,
+    is_inline,
+    is_reasoning,
+    media_type,
+)
 from agentfn.models.reports import broken_call
 from agentfn.targets import framework
 from agentfn.transcript import is_call, with_contents
@@ -56,14 +65,14 @@ class _GeminiReader(Reader):
     def _sources(self, grounding: Any) -> list[Annotation]:
         if not (grounding and grounding.grounding_chunks):
             return []
-        said, places = "".join(self._said).encode(errors="replace"), dict[int, list[TextSpanRegion]]()
+        said, places = "".join(self._said).encode(errors="replace"), dict[int, list[tuple[int, int]]]()
         for support in grounding.grounding_supports or ():
             ends = (support.segment.start_index, support.segment.end_index)
             start, end = (len(said[: each or 0].decode(errors="ignore")) for each in ends)  # Gemini counts bytes.
             for index in support.grounding_chunk_indices or ():
-                places.setdefault(index, []).append(TextSpanRegion(type="text_span", start_index=start, end_index=end))
+                places.setdefault(index, []).append((start, end))
         return [
-            Annotation(type="citation", url=page.uri, title=page.title or "", annotated_regions=places.get(index, []))
+            citation(page.uri, page.title, places.get(index, []))
             for index, chunk in enumerate(grounding.grounding_chunks)
             if (page := chunk.web or chunk.retrieved_context or chunk.maps)
         ]
