@@ -63,7 +63,7 @@ def install(host: Host, *, on_cloud: bool = False) -> None:
         if not PROTOCOLS["a2a"].installed:
             raise SetupError("AGENTFN_PUSH_HOSTS needs agentfn's `a2a` extra.")
         with contextlib.suppress(SetupError):  # It is there already if two apps serve this host.
-            host.add_follow_up(push_settings.FOLLOW_UP, push, every_turn=False)
+            host.add_follow_up(push_settings.FOLLOW_UP, push, every_turn=False, on_cancelled_pause=True)
     if (bot := telegram_settings.TelegramSettings.of(host.settings)).token:
         host.add_courier("telegram", telegram)
         host.add_caller_list("telegram", bot.has_caller)

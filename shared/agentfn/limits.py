@@ -1,6 +1,6 @@
 """The stated limits. A request past one is refused at once, with the limit's name."""
 
-from agentfn.errors import Invalid
+from agentfn.errors import Invalid, TooLarge
 
 REQUEST_BYTES = 20 * 1024 * 1024
 JSON_DEPTH = 64
@@ -16,6 +16,7 @@ PAGE_BYTES = 16 * 1024 * 1024
 HISTORY_BYTES = 64 * 1024 * 1024
 BACKGROUND_ATTEMPTS = 5
 FOLLOW_UP_DATA = 16_000
+PRIVATE_BYTES = 100_000
 RECORD_BYTES = 250_000
 RECORDS_A_WRITE = 8
 SHARED_ROW_BYTES = 50_000
@@ -29,6 +30,12 @@ def check_id(value: object, param: str) -> str:
     if len(value) > ID_LENGTH:
         raise Invalid(f"`{param}` is past the limit of {ID_LENGTH} characters an id.", code="id_too_long", param=param)
     return value
+
+
+def check_private(data: bytes) -> bytes:
+    if len(data) > PRIVATE_BYTES:
+        raise TooLarge(f"A thread's private value is past the limit of {PRIVATE_BYTES:,} bytes.")
+    return data
 
 
 def check_parts(count: int, param: str = "input") -> None:

@@ -63,6 +63,8 @@ class TurnArguments(TypedDict, total=False):
     """JSON state for `current_turn().shared`."""
     extra: Mapping[str, Any] | None
     """JSON to keep with the turn, unread."""
+    private: Any
+    """JSON that is stored before the turn begins, as the thread's private value that has the turn's id as its name."""
     label: str | None
     """Up to 256 characters to keep with the turn. Unlike `extra`, it can be read while the turn is open."""
     protocol: str | None
@@ -107,6 +109,7 @@ class TurnRequest:
     context: str | None = None
     shared: bytes = b"null"
     extra: bytes = b"{}"
+    private: bytes | None = None
     label: str | None = None
     seconds: float | None = None
     start_over: bool = False
@@ -187,6 +190,7 @@ def make_request(
         context=arguments.get("context") or None,
         shared=_json(arguments.get("shared"), "shared"),
         extra=_json(arguments.get("extra") or {}, "extra"),
+        private=_private(arguments.get("private"), keep),
         label=arguments.get("label"),
         seconds=arguments.get("seconds"),
         start_over=bool(arguments.get("start_over")),
@@ -194,6 +198,14 @@ def make_request(
         group=arguments.get("group"),
         unattended_since=arguments.get("unattended_since"),
     )
+
+
+def _private(value: Any, keep: str) -> bytes | None:
+    if value is None:
+        return None
+    if keep != "all":
+        raise Invalid("A private value stays with a thread, so it needs `store` to be on.", param="store")
+    return limits.check_private(_json(value, "private"))
 
 
 def _follow_ups(arguments: TurnArguments) -> dict[str, str]:

@@ -60,8 +60,8 @@ class PushClients(Clients):
         super().__init__(world, route)
         self.watched = []
 
-    async def watch(self, owner, word="", *, background=False):
-        """Start a task with a push config, and approve what it asks."""
+    async def watch(self, owner, word="", *, background=False, cancel=False, tries=4):
+        """Start a task with a push config, and approve what it asks, or else cancel it."""
         began = self.world.unique()
         self.watched.append(watched := Watched(owner, f"secret-push-{began}-", began))
         config = {
@@ -69,28 +69,34 @@ class PushClients(Clients):
             "authentication": {"scheme": "Bearer", "credentials": watched.credentials},
         }
         message = {"parts": [{"text": f"task-{began} {word}"}]}
-        task = await self._send(owner, message, returnImmediately=background, taskPushNotificationConfig=config)
-        if task is None:
+        params = self._message(message, returnImmediately=background, taskPushNotificationConfig=config)
+        if (task := await self._call(owner, Handler().on_message_send, params, tries)) is None:
             return
         watched.id, watched.ended = task.id, self.world.unique()
         if task.status.state == wire.TASK_STATE_INPUT_REQUIRED:
             await self.world.think()
-            await self._send(owner, {"taskId": task.id, "parts": [{"data": {"approved": True}}]})
+            if cancel:
+                await self._call(owner, Handler().on_cancel_task, wire.CancelTaskRequest(id=task.id), tries)
+            else:
+                params = self._message({"taskId": task.id, "parts": [{"data": {"approved": True}}]})
+                await self._call(owner, Handler().on_message_send, params, tries)
 
-    async def _send(self, owner, message, **configuration):
-        """Sends one message again, a few times, until it gets an answer."""
+    def _message(self, message, **configuration):
         message = {"messageId": f"m{self.world.unique()}", "role": "ROLE_USER", **message}
-        params = ParseDict({"message": message, "configuration": configuration}, wire.SendMessageRequest())
+        return ParseDict({"message": message, "configuration": configuration}, wire.SendMessageRequest())
+
+    async def _call(self, owner, method, params, tries):
+        """Makes one call again, until it gets an answer or runs out of tries."""
 
         async def request(host):
             space = host.space(caller(owner), "a2a")
             call = Call(host, space, await space.target("clerk"), {}, FollowLimit(None), "1.0", {})
             try:
-                return await Handler().on_message_send(params, ServerCallContext(state={KEY: call}))
+                return await method(params, ServerCallContext(state={KEY: call}))
             except InternalError:
                 raise call.failure from None
 
-        for _ in range(4):
+        for _ in range(tries):
             if task := await self._try(request):
                 return task
             await asyncio.sleep(LEASE / 2)
@@ -99,12 +105,23 @@ class PushClients(Clients):
 
 async def audit_pushes(clients, host):
     pushes, stored = clients.world.pushes, contents(clients.world.table)
-    for watched in (each for each in clients.watched if each.id):
+    for watched in clients.watched:
         erases = [each for each in clients.removals if each.owner == watched.owner]
-        sent = [(task.status.state, authorization) for task, authorization in pushes if task.id == watched.id]
         if any(watched.ended < each.began for each in erases):
             require(watched.credentials not in stored, "Push: credentials outlived an erase:", watched)
-        elif all(each.ended < watched.began for each in erases):
-            task = await tasks.load(host.space(caller(watched.owner), "a2a"), "clerk", watched.id)
+        elif all(each.ended < watched.began for each in erases) and (task := await _task_of(host, watched)):
+            sent = [(each.status.state, authorization) for each, authorization in pushes if each.id == task.id]
             wanted = (task_of(task, 0).status.state, f"Bearer {watched.credentials}")
             require(wanted in sent, "Push: nothing told of", task.state, watched, "in", sent)
+
+
+async def _task_of(host, watched):
+    """The task that its client was told of, or else one that ran although its client got no answer."""
+    space = host.space(caller(watched.owner), "a2a")
+    if watched.id:
+        return await tasks.load(space, "clerk", watched.id)
+    async for task in tasks.every(space, "clerk", ""):
+        first = await space.turn(task.id)
+        if first.status in ("completed", "paused") and first.input[0].text.startswith(f"task-{watched.began} "):
+            return await tasks.load(space, "clerk", task.id)
+    return None

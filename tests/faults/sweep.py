@@ -36,10 +36,11 @@ def _blows_for(calls):
         yield from (Blow(number, fault, lasts=True) for fault in faults if fault in OUTAGES)
 
 
-def sweep(name, play, *, only=None, step=1):
+def sweep(name, play, *, only=None, faults=BLOWS, step=1):
     """`play(blow)` audits one run and returns its world. `only` names the kinds of call to fail, if not all."""
     live(play(calm := Blow()))
-    blows = [blow for blow in _blows_for(calm.calls) if only is None or calm.calls[blow.number] in only][::step]
+    blows = [blow for blow in _blows_for(calm.calls) if only is None or calm.calls[blow.number] in only]
+    blows = [blow for blow in blows if blow.fault in faults][::step]
     for blow in blows:
         try:
             assert live(play(blow)).faults[blow.fault], "The fault was never injected."

@@ -14,7 +14,7 @@ from tests.faults.metering import MeteredSimulation, MeteredWorld, audit
 from tests.faults.pushing import PushClients, receiving
 from tests.faults.scenarios import SCENARIOS
 from tests.faults.sweep import Blow, in_turn, run_seed, sweep
-from tests.faults.world import live
+from tests.faults.world import Fault, live
 
 
 async def a2a_push(clients):
@@ -24,14 +24,20 @@ async def a2a_push(clients):
     await clients.erase("dave")
 
 
+async def a2a_push_with_no_retry(clients):
+    yield
+    await clients.watch("carol", background=True, tries=1)
+    await clients.watch("dave", "refund", cancel=True, tries=1)
+
+
 STORIES = {name: SCENARIOS[name] for name in ("first_turn", "hooks_on_a_turn_with_no_thread", "background_approval")}
 STORIES["a2a_push"] = a2a_push
 
 
-async def play(name, blow):
+async def play(story, blow):
     world = MeteredWorld()
     clients = PushClients(world, in_turn(world, world.start()))
-    steps = STORIES[name](clients)
+    steps = story(clients)
     with receiving(world):
         await anext(steps)
         await asyncio.sleep(1)
@@ -44,7 +50,11 @@ async def play(name, blow):
 
 @pytest.mark.parametrize("name", STORIES)
 def test_the_promises_hold_whichever_call_fails(name):
-    sweep(name, partial(play, name))
+    sweep(name, partial(play, STORIES[name]))
+
+
+def test_a_task_is_pushed_if_its_instance_dies_and_its_client_never_tries_again():
+    sweep("no retry", partial(play, a2a_push_with_no_retry), only=("write",), faults=(Fault.DEATH_AFTER,))
 
 
 simulate = partial(run_seed, MeteredSimulation)
@@ -63,15 +73,15 @@ def test_it_finds_a_turn_that_is_counted_twice_if_a_repeat_is_not_told(monkeypat
 
 
 def test_it_finds_a_push_that_is_never_sent(monkeypatch):
-    monkeypatch.setattr(push, "_tell_later", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr(push, "_post_later", lambda *_: asyncio.sleep(0))
     with pytest.raises(Broken, match="Push: nothing told"):
-        live(play("a2a_push", Blow()))
+        live(play(a2a_push, Blow()))
 
 
 def test_it_finds_credentials_that_an_erase_leaves(monkeypatch):
     monkeypatch.setattr("tests.faults.clients.erase", lambda _: asyncio.sleep(0))
     with pytest.raises(Broken, match="Push: credentials outlived"):
-        live(play("a2a_push", Blow()))
+        live(play(a2a_push, Blow()))
 
 
 @pytest.mark.parametrize("name", ["concurrent", "turns_per_minute"])

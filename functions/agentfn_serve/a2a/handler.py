@@ -30,15 +30,13 @@ class Handler(RequestHandler):
     ) -> wire.Task | wire.Message:
         with handling(context) as call:
             history, sending = history_length(params.configuration), await inbound.read(call, params)
-            pushing = push.Pushing(call, params)
-            arguments = await pushing.arguments(sending)
+            arguments = await push.arguments_for(call, params, sending)
             try:
                 turn = await call.host.run(call.target.name, sending.input, caller=call.space.caller, **arguments)
             except AgentfnError as error:
                 if error.turn is None:
                     raise
                 turn = error.turn
-            await pushing.started(sending.task(turn))
             if turn.status == "completed" and not call.target.stores:
                 return reply_of(sending.task(turn))
             # The client has just sent the history. A failure is the exception: some clients look for it only there.
@@ -64,7 +62,6 @@ class Handler(RequestHandler):
     async def on_cancel_task(self, params: wire.CancelTaskRequest, context: ServerCallContext) -> wire.Task:
         with handling(context) as call:
             task = await _load(call, params.id)
-            waited = bool(task.pauses)
             for _ in range(3):  # An answer may get there first, and then its turn is the one to cancel.
                 if not task.finished:
                     with contextlib.suppress(Conflict):
@@ -72,8 +69,6 @@ class Handler(RequestHandler):
                     task = await _load(call, params.id)
             if task.state != "cancelled":
                 raise Conflict("This task has ended, or has been answered.", code="task_not_cancelable")
-            if waited:
-                await push.tell_all(call, task)
             return task_of(task, 0)
 
     async def on_get_extended_agent_card(self, params: object, context: ServerCallContext) -> NoReturn:
@@ -124,12 +119,11 @@ async def _load(call: Call, task_id: str) -> ContextTask:
 async def _send(request: wire.SendMessageRequest, context: ServerCallContext) -> Events:
     with handling(context) as call:
         history, sending = history_length(request.configuration), await inbound.read(call, request)
-        pushing = push.Pushing(call, request)
-        arguments = await pushing.arguments(sending)
+        arguments = await push.arguments_for(call, request, sending)
         stream = call.host.stream(call.target.name, sending.input, caller=call.space.caller, **arguments)
         if sending.arguments.get("background"):
             stream = call.follow_limit.apply(stream)
-        async with aclosing(_relay(call, stream, sending.task, history or 0, pushing)) as events:
+        async with aclosing(_relay(call, stream, sending.task, history or 0)) as events:
             async for event in events:
                 yield event
 
@@ -166,11 +160,7 @@ async def _answered(call: Call, task: ContextTask) -> ContextTask:
 
 
 async def _relay(
-    call: Call,
-    stream: TurnStream,
-    task_with: Callable[[Turn], ContextTask],
-    history: int | None,
-    pushing: push.Pushing | None = None,
+    call: Call, stream: TurnStream, task_with: Callable[[Turn], ContextTask], history: int | None
 ) -> Events:
     """A turn's updates. Unless `history` is `None`, the task comes first, with that many messages."""
     async with aclosing(stream.batches()) as batches:
@@ -178,8 +168,6 @@ async def _relay(
             for event in batch:
                 if isinstance(event, Started):
                     updates = Updates(task_with(event.turn))
-                    if pushing:
-                        await pushing.started(updates.task)
                     yield status_update(updates.task) if history is None else task_of(updates.task, history)
                 else:
                     for update in updates.of(event):

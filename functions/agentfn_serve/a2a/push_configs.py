@@ -66,16 +66,21 @@ def read_config(call: Call, sent: wire.TaskPushNotificationConfig) -> Config:
     return Config(name, url, token, scheme, credentials, old=not call.version.startswith("1"))
 
 
+def first_configs(config: Config) -> Any:
+    """The stored value for a task that is sent with this config, and has no id yet."""
+    return msgspec.to_builtins({config.id: config})
+
+
 class Configs:
     def __init__(self, host: Host, caller: Caller, task_id: str, thread_id: str) -> None:
-        self._task_id, self._value = task_id, host.private_value(caller, thread_id, f"a2a push {task_id}")
+        self._task_id, self._value = task_id, host.private_value(caller, thread_id, task_id)
 
     @classmethod
     def of(cls, call: Call, task: ContextTask) -> "Configs":
         return cls(call.host, call.space.caller, task.id, task.current.thread_id)
 
     async def list(self) -> list[Config]:
-        return list(_by_id(await self._value.get()).values())
+        return list(self._by_id(await self._value.get()).values())
 
     async def put(self, config: Config) -> Config:
         """One with no id gets the task's, which is where 0.3 clients look, unless another address has that."""
@@ -83,7 +88,7 @@ class Configs:
 
         def change(value: Any) -> Any:
             nonlocal stored
-            configs = _by_id(value)
+            configs = self._by_id(value)
             free = configs.get(self._task_id, config).url == config.url
             stored = msgspec.structs.replace(config, id=config.id or (self._task_id if free else digest(config.url)))
             if len(configs := configs | {stored.id: stored}) > _A_TASK:
@@ -94,8 +99,12 @@ class Configs:
         return stored
 
     async def delete(self, config_id: str) -> None:
-        await self._value.change(lambda value: {k: v for k, v in (value or {}).items() if k != config_id} or None)
+        def change(value: Any) -> Any:
+            return msgspec.to_builtins({id: each for id, each in self._by_id(value).items() if id != config_id}) or None
 
+        await self._value.change(change)
 
-def _by_id(value: Any) -> dict[str, Config]:
-    return msgspec.convert(value or {}, dict[str, Config])
+    def _by_id(self, value: Any) -> dict[str, Config]:
+        """A config that came with the first message, and with no id, has the task's."""
+        stored = {id or self._task_id: each for id, each in msgspec.convert(value or {}, dict[str, Config]).items()}
+        return {id: msgspec.structs.replace(each, id=id) for id, each in stored.items()}

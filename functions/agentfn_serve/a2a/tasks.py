@@ -124,15 +124,21 @@ async def meant_by(space: Space, target: str, context_id: str, message_id: str) 
             tip = await anext(turns, None)
     except (NotFound, Invalid):
         return None
-    # A turn that another protocol sent has no label. It is part of a task only through the pauses before it.
-    turn = tip
-    while turn and turn.status == "paused" and Label.of(turn) is None:
-        try:
-            turn = await space.turn(turn.parent_id) if turn.parent_id else None
-        except NotFound:
-            return None
-    task = await find(space, target, turn.id) if turn and turn.status == "paused" else None
-    return task if tip and task and task.pauses and task.current.id == tip.id else None
+    if tip is None or tip.status != "paused":
+        return None
+    task_id = await id_of_task(space, tip)
+    task = await find(space, target, task_id) if task_id else None
+    return task if task and task.pauses and task.current.id == tip.id else None
+
+
+async def id_of_task(space: Space, turn: Turn) -> str:
+    """Empty if the turn is in no task. One that another protocol sent is in the task of the pause that it follows."""
+    with contextlib.suppress(NotFound):
+        while (label := Label.of(turn)) is None:
+            if turn.parent_id is None or (turn := await space.turn(turn.parent_id)).status != "paused":
+                return ""
+        return label.task or turn.id
+    return ""
 
 
 def _none(turn: Turn) -> bool:

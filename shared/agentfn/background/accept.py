@@ -27,6 +27,7 @@ from agentfn.threads import outbox, views
 from agentfn.threads.addresses import address_of
 from agentfn.threads.lease import Lease
 from agentfn.threads.owner import Owner
+from agentfn.threads.private import put_private
 from agentfn.threads.records import Head, Job, Open, job_key
 from agentfn.threads.thread import Change
 from agentfn.turn import Turn
@@ -177,6 +178,8 @@ async def _hand_over(attempt: Attempt, lease: Lease, together: Together | None) 
     # The marker goes first, so that a worker removes the request's chunks if the turn is never accepted.
     await outbox.add(thread, [outbox.marker(thread, lease.ref, engine.clock.now()), *rows])
     writes = await thread.stage(job_key(position), job, lease.check)
+    if request.private:
+        writes = [*writes, put_private(thread, lease.ref.id, request.private)]
     await engine.enqueue(address, GROUP_SECONDS if request.group else 0)
     lease.stop_renewing()
 

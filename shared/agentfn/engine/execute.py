@@ -14,6 +14,7 @@ from agentfn.targets.composition import refuse_another_turns_workflow
 from agentfn.targets.framework import check_workflows_as_they_run, close_mcp_with_its_loop
 from agentfn.targets.guard import wrap_framework_calls
 from agentfn.threads.ledger import DECLINED, Ledger
+from agentfn.threads.private import put_private
 from agentfn.threads.records import Answered
 from agentfn.turn import Turn
 
@@ -23,6 +24,8 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
     write: Literal["all", "explicit"] = "explicit" if attempt.request.keep == "nothing" else "all"
     await admit(attempt, prepared, listener.patience)
     attempt.approvals = approvals_in(prepared)
+    if (private := attempt.request.private) and (lease := attempt.lease):
+        await lease.write([put_private(lease.thread, lease.ref.id, private)])
     await listener.beginning(attempt)
     await attempt.permits.begin()
     overruled = await record_answers(attempt, prepared, listener.patience, write)

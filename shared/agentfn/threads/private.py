@@ -5,21 +5,27 @@ from typing import Any
 
 import msgspec
 
-from agentfn.errors import TooLarge
+from agentfn import limits
 from agentfn.identity import digest
 from agentfn.messages import to_json
 from agentfn.tables import Delete, Put
 from agentfn.threads.records import PRIVATE, Blob, Head
 from agentfn.threads.thread import Change, Thread
 
-_BYTES = 100_000
+
+def put_private(thread: Thread, name: str, data: bytes) -> Put:
+    return Put(_key(name), thread.encode(_key(name), Blob(data=data)))
+
+
+def _key(name: str) -> str:
+    return PRIVATE + digest(name)
 
 
 class PrivateValue:
     """One JSON value. It is encrypted, rekeyed and deleted with its thread, and is never exported."""
 
     def __init__(self, thread: Thread, name: str) -> None:
-        self._thread, self._key = thread, PRIVATE + digest(name)
+        self._thread, self._name = thread, name
 
     async def get(self) -> Any:
         """`None` if it is not set. Raises `NotFound` if the thread has gone."""
@@ -34,14 +40,12 @@ class PrivateValue:
             head, old = thread.live(head), await self._read()
             if (new := change(old)) == old:
                 return None
-            if len(data := to_json(new)) > _BYTES:
-                raise TooLarge(f"A thread's private value is past the limit of {_BYTES:,} bytes.")
-            return Change(
-                head, [Delete(self._key) if new is None else Put(self._key, thread.encode(self._key, Blob(data=data)))]
-            )
+            if new is None:
+                return Change(head, [Delete(_key(self._name))])
+            return Change(head, [put_private(thread, self._name, limits.check_private(to_json(new)))])
 
         await thread.change(decide)
 
     async def _read(self) -> Any:
-        blob = await self._thread.get(self._key, Blob)
+        blob = await self._thread.get(_key(self._name), Blob)
         return msgspec.json.decode(blob.data) if blob else None

@@ -91,6 +91,17 @@ async def test_a_config_added_to_a_running_task_is_told_even_after_its_receiver_
     assert set(await states(receiver, 2)) == {"completed"}
 
 
+async def test_a_config_sent_with_the_first_message_has_the_tasks_id_and_can_be_deleted(connect, receiver):
+    client, sent = await connect(), request(REFUND)
+    sent.configuration.task_push_notification_config.url = receiver.url
+    task = (await anext(client.send_message(sent))).task
+    assert [(each.id, each.url) for each in await listed(client, task)] == [(task.id, receiver.url)]
+    await client.delete_task_push_notification_config(
+        wire.DeleteTaskPushNotificationConfigRequest(task_id=task.id, id=task.id)
+    )
+    assert await listed(client, task) == []
+
+
 async def test_cancelling_a_waiting_task_tells_the_configs_that_are_left(connect, receiver):
     client = await connect()
     task = await send(client, REFUND)
