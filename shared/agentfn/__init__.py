@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentfn import limits, setting_types, telemetry
 from agentfn.blocking import call_app
-from agentfn.clock import Clock, poll_delays
+from agentfn.clock import DAY, Clock, poll_delays
 from agentfn.context import CurrentTurn, current_turn
 from agentfn.engine.engine import Courier
 from agentfn.engine.stream import TurnStream
@@ -91,6 +91,7 @@ _ADD_ONS = {
 """Each public name that only an add-on needs, and its module. That is imported only when an app uses the name."""
 
 __all__ = [
+    "DAY",
     "LOCAL_CALLER",
     "AgentfnError",
     "Approval",

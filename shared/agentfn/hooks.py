@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
-from agentfn import causes, telemetry
+from agentfn import telemetry
 from agentfn.blocking import call_app
 from agentfn.clock import DAY
-from agentfn.errors import AgentfnError, SetupError
+from agentfn.errors import SetupError
 from agentfn.gates import Gate
 from agentfn.identity import Caller
 from agentfn.threads.erasure import Removed
@@ -76,14 +76,9 @@ class Hooks:
 
     async def run_before(self, caller: Caller, target: str) -> None:
         """Raises the refusal. A hook that fails in any other way refuses the turn too."""
-        for hook in self.before:
-            try:
+        with telemetry.app_failure_as_500("A before_turn hook failed, so the turn was refused."):
+            for hook in self.before:
                 await call_app(hook, caller, target)
-            except AgentfnError:
-                raise
-            except Exception as error:
-                telemetry.log_failure("A before_turn hook failed, so the turn was refused.", error)
-                raise causes.with_cause(AgentfnError("The server failed. Its log says where."), error) from error
 
     async def _run_after(self, follow_up: FollowUp) -> None:
         """A hook that fails does not keep the others from running."""

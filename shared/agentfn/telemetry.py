@@ -144,6 +144,18 @@ def log_failure(what: str, error: BaseException, turn_id: str | None = None) -> 
     log.error("%s\n%s", what, causes.describe(error, whole=whole), extra={"turn_id": turn_id} if turn_id else None)
 
 
+@contextmanager
+def app_failure_as_500(what: str) -> Iterator[None]:
+    """For a block that calls the app's code. Any exception but an `AgentfnError` is logged, and hidden from callers."""
+    try:
+        yield
+    except AgentfnError:
+        raise
+    except Exception as error:
+        log_failure(what, error)
+        raise causes.with_cause(AgentfnError("The server failed. Its log says where."), error) from error
+
+
 def _in_private_turn() -> bool:
     return _REPORT.get() is not None and not causes.is_in_full()
 

@@ -239,8 +239,9 @@ async def test_the_cap_holds_when_many_create_at_once_and_a_retry_key_makes_one(
     both = [(await site.start()).schedules(ALICE) for _ in range(2)]
     same = await asyncio.gather(*(each.create("a", "Once.", at="in 1 hour", idempotency_key="k") for each in both))
     assert same[0] == same[1]
-    with pytest.raises(Conflict, match="another schedule"):
-        await both[0].create("a", "Other.", at="in 1 hour", idempotency_key="k")
+    for input, at in (("Other.", "in 1 hour"), ("Once.", "in 2 hours")):
+        with pytest.raises(Conflict, match="another schedule"):
+            await both[0].create("a", input, at=at, idempotency_key="k")
     tries = (both[n % 2].create("a", "Stretch.", at="in 1 hour") for n in range(6))
     refused = [each for each in await asyncio.gather(*tries, return_exceptions=True) if isinstance(each, Exception)]
     assert [each.code for each in refused] == ["too_many_schedules"] * 3

@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
+import math
 import random
 
 import pytest
 from agent_framework import AgentResponse, Message
 
 from agentfn import Busy, Caller, Conflict, Invalid, NotFound, TimedOut, TurnFailed, limits
+from agentfn.threads import codec
 from tests.support.hosts import ALICE, BOB, eventually, stored_bytes
 
 
@@ -38,7 +40,8 @@ async def test_simultaneous_turns_are_all_kept_and_each_sees_those_before_it(on_
     assert {turn.text for turn in turns} == {"heard: " + " | ".join(order[: n + 1]) for n in range(8)}
 
 
-async def test_a_turn_makes_two_calls_warm_and_three_cold_and_writes_no_more_as_the_thread_grows(on_each_store):
+async def test_a_turn_makes_two_calls_warm_and_three_cold_and_a_late_one_writes_no_more(on_each_store, monkeypatch):
+    monkeypatch.setattr(codec, "_SMALLEST_TO_COMPRESS", math.inf)  # Times and ids compress by chance.
     agent = Counting()
     host, written = await on_each_store.start(agent), {}
     for n in range(1, 101):
@@ -46,7 +49,8 @@ async def test_a_turn_makes_two_calls_warm_and_three_cold_and_writes_no_more_as_
         await host.run("a", "the same text", caller=ALICE, thread="t")
         written[n] = host.table.bytes_written
         assert n == 1 or host.table.calls == {"write": 2}
-    assert written[100] <= written[2] + 32  # Its numbers are larger, and so compress differently.
+    # In each of the two heads, the count of writes and the thread's size have grown into longer integers.
+    assert written[100] <= written[2] + 5
     cold = await on_each_store.start(agent)
     await cold.run("a", "again", caller=ALICE, thread="t")
     assert cold.table.calls == {"read": 1, "write": 2}

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agentfn import (
+    DAY,
     AgentfnError,
     ApprovalRule,
     Conflict,
@@ -28,7 +29,7 @@ from agentfn.addons.approvers.expiry import PauseExpiry
 from agentfn.addons.approvers.index import Index, IndexEntry, moment, read_entry
 
 WAITING_A_USER, WAITING_AN_OWNER = 100, 1_000
-_CHECK_SECONDS = 24 * 3600
+_CHECK_SECONDS = DAY
 """How often the timer looks at a waiting request, to drop its rows if its thread has gone."""
 _RETRY_SECONDS = 60
 _DECIDED = "approvals.decided"

@@ -1,9 +1,9 @@
 """The timer's part in an approval that the caller gives: it cancels the paused turn once its time is up."""
 
-from agentfn import AgentfnError, Host, Referrals, digest, telemetry
+from agentfn import DAY, AgentfnError, Host, Referrals, digest, telemetry
 from agentfn.addons.approvers.index import moment
 
-_KEEP_SECONDS = 7 * 24 * 3600
+_KEEP_SECONDS = 7 * DAY
 """For how long after it is due a row is kept, if no timer deals with it."""
 
 

@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
-from agentfn import Caller, Conflict, Host, RateLimited, SharedRows, Unavailable, Usage
-from agentfn.addons.limits.ledger import DAY, SHARES, Share, owner_id, read, rows_of, user_id
+from agentfn import DAY, Caller, Conflict, Host, RateLimited, SharedRows, Unavailable, Usage
+from agentfn.addons.limits.ledger import SHARES, Share, owner_id, read, rows_of, user_id
 from agentfn.addons.limits.rounds import Rounds, Waiting
 from agentfn.addons.limits.rules import Limits, LimitsSource
 from agentfn.addons.limits.standing import UsageSnapshot

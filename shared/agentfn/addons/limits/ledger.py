@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from agentfn import Host, SharedRow, SharedRows, Usage, digest
+from agentfn import DAY, Host, SharedRow, SharedRows, Usage, digest
 
 SHARDS = 8
-MINUTE, DAY = 60, 24 * 3600
+MINUTE = 60
 RETRY_SECONDS = 7 * DAY
 """For how long the outbox tries to count a turn."""
 KEEP_SECONDS = 32 * DAY

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agentfn import AgentfnError, Caller, SetupError, call_app, telemetry
+from agentfn import Caller, SetupError, call_app, telemetry
 
 _NAMES = ("turns_per_minute", "concurrent", "tokens_per_day", "tokens_per_month")
 
@@ -44,13 +44,8 @@ def limits_source(argument: LimitsArgument) -> LimitsSource:
     async def limits_of(caller: Caller) -> list[Limits]:
         if not callable(argument):
             return fixed
-        try:
+        with telemetry.app_failure_as_500("The app's `limits` function failed, so the turn was refused."):
             return _as_list(await call_app(argument, caller))
-        except AgentfnError:
-            raise
-        except Exception as error:
-            telemetry.log_failure("The app's `limits` function failed, so the turn was refused.", error)
-            raise AgentfnError("The server failed. Its log says where.") from error
 
     return limits_of
 

@@ -9,6 +9,7 @@ from itertools import islice, pairwise, takewhile
 import msgspec
 
 from agentfn import (
+    DAY,
     Caller,
     Conflict,
     Forbidden,
@@ -32,7 +33,6 @@ SHORTEST_GAP_SECONDS = 300
 LIFETIME_DAYS = 90
 INPUT_LENGTH = 8000
 
-_DAY = 24 * 3600
 _RACES = 40
 _JUST_PAST_SECONDS = 60
 """An `at` this far in the past still runs, since the client's clock may be behind."""
@@ -89,10 +89,11 @@ class CallerSchedules:
             raise Invalid(f"`{target}` takes no schedules.", code="schedules_off", param="target")
         _check_input(input)
         # Retention removes a collection that is not written to, and no schedule must vanish before its time.
-        expires = now + min(LIFETIME_DAYS, host.settings.retention_days or LIFETIME_DAYS) * _DAY
+        expires = now + min(LIFETIME_DAYS, host.settings.retention_days or LIFETIME_DAYS) * DAY
         timezone = read_timezone(timezone)
         cron, first = _read_timing(cron, at, timezone, now, expires)
         key = host.clock.token(16) if idempotency_key is None else limits.check_id(idempotency_key, "idempotency_key")
+        thread_id = None if thread is None else (await self._space.thread(thread, target)).id
         new = StoredSchedule(
             id=f"sched_{digest(target, caller.room, key)}",
             token=host.clock.token(12),
@@ -101,7 +102,8 @@ class CallerSchedules:
             cron=cron,
             at=None if cron else first,
             timezone=timezone,
-            thread_id=None if thread is None else (await self._space.thread(thread, target)).id,
+            thread_id=thread_id,
+            request=digest(input, cron, at and at.strip(), timezone, thread_id),
             reply=(reply.courier, reply.address) if reply else None,
             caller=(caller.id, caller.user, msgspec.to_builtins(dict(caller.claims), enc_hook=str)),
             lists=host.lists_with(caller),
@@ -136,7 +138,7 @@ class CallerSchedules:
         for race in range(_RACES):
             found = await self._read(new.target)
             if first := next((schedule for _, schedule in found if schedule.id == new.id), None):
-                if (first.input, first.cron, first.thread_id) != (new.input, new.cron, new.thread_id):
+                if first.request != new.request:
                     message = "This idempotency key was used with another schedule. Use a new key."
                     raise Conflict(message, code="idempotency_key_reused", param="idempotency_key")
                 return first
@@ -198,7 +200,7 @@ def _read_timing(
     """The cron line if there is one, and the first due time."""
     if bool(cron) == bool(at):
         raise Invalid("Give either `cron`, to repeat, or `at`, to run once.", param="cron")
-    lifetime = f"A schedule lasts for {(expires - now) / _DAY:g} days"
+    lifetime = f"A schedule lasts for {(expires - now) / DAY:g} days"
     if not cron:
         if (time := read_time(at or "", timezone, now)) < now - _JUST_PAST_SECONDS:
             raise Invalid(f"`at` is in the past. Without an offset, it is read as a time in {timezone}.", param="at")
@@ -207,7 +209,7 @@ def _read_timing(
         return None, time
     cron = read_cron(cron, timezone, now)
     # Every day on which a line fires has the same times, so two full days show its shortest gap.
-    two_days = 2 * _DAY // SHORTEST_GAP_SECONDS + 1
+    two_days = 2 * DAY // SHORTEST_GAP_SECONDS + 1
     times = list(islice(takewhile(lambda time: time <= expires, times_after(cron, timezone, now)), two_days))
     if not times:
         raise Invalid(f"{lifetime}, and `cron` does not fire in that time.", param="cron")

@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from agentfn import Host, SharedRows
+from agentfn import DAY, Host, SharedRows
 from agentfn.addons.schedules.runs import RunProgress
 
-GRACE_SECONDS = 24 * 3600
+GRACE_SECONDS = DAY
 """For how long after a schedule has expired a run that was due before then may still start."""
 
 
@@ -26,6 +26,8 @@ class StoredSchedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
     at: float | None = None
     timezone: str
     thread_id: str | None = None
+    request: str = ""
+    """A hash of what was asked for, to compare with a retry's."""
     reply: tuple[str, str] | None = None
     caller: tuple[str, str | None, dict[str, Any]]
     """The id, the user and the claims. The caller's token is never stored."""

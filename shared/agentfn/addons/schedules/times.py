@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from agentfn import Invalid, limits
+from agentfn import DAY, Invalid, limits
 
 _DELAY = re.compile(r"in +([0-9]{1,9}) *(second|minute|hour|day)s?", re.IGNORECASE)
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY}
 
 
 def read_timezone(name: str | None) -> str:

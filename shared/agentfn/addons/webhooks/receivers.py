@@ -53,6 +53,7 @@ class Webhooks:
         return [self._sender.host_of(each.url) for each in self._receivers]
 
     async def send(self, follow_up: FollowUp, kind: str, data: Mapping[str, Any]) -> None:
+        """Have a worker send one more event about a follow-up's turn, to each receiver that takes its kind."""
         if kind not in EVENTS:
             raise ValueError(f"A webhook's events are {', '.join(EVENTS)}.")
         host, caller, turn = self._host, follow_up.caller, follow_up.turn
@@ -102,7 +103,8 @@ def _wanted(events: Collection[str] | None) -> Collection[str]:
     if events is None:
         return EVENTS
     wanted = [str(each).strip().lower() for each in ([events] if isinstance(events, str) else events)]
-    if unknown := [each for each in wanted if each not in EVENTS] or not wanted:
-        what = "is empty" if unknown is True else f"has `{unknown[0]}`, which is no event"
+    unknown = [each for each in wanted if each not in EVENTS]
+    if unknown or not wanted:
+        what = f"has `{unknown[0]}`, which is no event" if unknown else "is empty"
         raise SetupError(f"A webhook's `events` {what}. The events are {', '.join(EVENTS)}.")
     return wanted
