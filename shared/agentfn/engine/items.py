@@ -51,6 +51,8 @@ def without_part(row: TurnRow, number: int) -> TurnRow:
     if isinstance(doomed[-1], ToolResult):  # Its files follow it.
         after = parts[parts.index(doomed[-1]) + 1 :]
         doomed += takewhile(lambda part: isinstance(part, File) and part.call_id is not None, after)
+    if isinstance(gone, Reasoning):  # A pause may hold a copy of it.
+        row = replace(row, asked=tuple(replace(each, pause=replace(each.pause, attached=None)) for each in row.asked))
     output = msgspec.json.encode([part for part in parts if part not in doomed])
     return replace(
         row, output=output, reply=encode_messages(reply), value=b"null" if isinstance(gone, Text) else row.value

@@ -51,9 +51,10 @@ def asked_by(turn: TurnInput, agent: Any, response: AgentResponse[Any]) -> list[
         fitted = fits(request.function_call, _chat_agents(agent)) if request.function_call else None
         asked.setdefault(request.id or request.call_id, Asked(pause=pause, origin=origin, source=source, fits=fitted))
     pauses = list(asked.values())
-    if pauses and turn.request.keep != "all" and not any(paused_turn(each.pause.id) for each in pauses):
-        first = pauses[0].pause  # Nothing is stored, so what the model needs back must travel with the caller.
-        pauses[0] = replace(pauses[0], pause=replace(first, attached=pack(response.messages, first.id)))
+    if pauses and not any(paused_turn(each.pause.id) for each in pauses):
+        # These ids do not lead back to this turn, so a caller that resends its transcript must carry the reasoning.
+        call_id = next(each.call_id for each in response.user_input_requests if each.type != "text")
+        pauses[0] = replace(pauses[0], pause=replace(pauses[0].pause, attached=pack(response.messages, call_id)))
     return pauses
 
 

@@ -230,7 +230,10 @@ ODD_HISTORIES = {
     "blank text": [" ", Message("assistant", [""]), "Go.", Message("assistant", ["\n"])],
     "the assistant first": [Message("assistant", ["Hello."]), call("c"), result("c")],
     "system messages": ["Go.", Message("system", ["One."]), Message("assistant", ["OK"]), Message("system", ["Two."])],
-    "lone reasoning": ["Go.", Message("assistant", [Content.from_text_reasoning(id="rs_1", protected_data="sealed")])],
+    "lone reasoning": [
+        "Go.",
+        Message("assistant", [Content.from_text_reasoning(id="rs_1", protected_data="sealed_rs_1")]),
+    ],
     "unsigned reasoning": ["Go.", Message("assistant", [Content.from_text_reasoning(id="rs_1", text="Hm")]), call("c")],
 }
 

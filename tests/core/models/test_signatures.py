@@ -13,6 +13,7 @@ from tests.support.model.script import signature_of
 WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {}}}
 SCRIPT = "/reason Which city?\n/comment One moment.\n/call weather\n/call weather"
 SIGNING = {
+    "responses": "sealed_rs_",
     "anthropic": signature_of("Which city?"),
     "gemini": signature_of("weather"),
     "chat:gemini": signature_of("weather"),
@@ -33,9 +34,7 @@ async def test_an_approval_resumes_on_another_instance_with_what_the_model_attac
     answers = {pause.id: True for pause in paused.pauses}
     turn = await say(await provider.host(tools=[weather]), [], thread="t", answers=answers)
     assert turn.text == "results: rain | rain"
-    assert (SIGNING | {"responses": "sealed_"}).get(request.node.callspec.params["provider"], "") in str(
-        model.requests[-1].body
-    )
+    assert SIGNING.get(request.node.callspec.params["provider"], "") in str(model.requests[-1].body)
     said = [role for role, _ in model.requests[-1].messages]
     assert said == ["user", "assistant", "call", "call", "tool", "tool"]
 
@@ -59,8 +58,9 @@ async def test_a_chat_completions_client_carries_the_signature(provider, model, 
 
 
 @signing
-async def test_a_responses_client_that_stores_nothing_carries_the_signature(provider, model, signature):
-    request = {"model": "a", "store": False, "tools": [{"type": "function", **WEATHER}]}
+@pytest.mark.parametrize("store", [False, True])
+async def test_a_responses_client_that_resends_its_items_carries_the_signature(provider, model, signature, store):
+    request = {"model": "a", "store": store, "tools": [{"type": "function", **WEATHER}]}
     input = [{"role": "user", "content": SCRIPT}]
     async with client_of(provider) as client:
         output = (await client.responses.create(input=input, **request)).output
@@ -69,6 +69,68 @@ async def test_a_responses_client_that_stores_nothing_carries_the_signature(prov
         answer = await client.responses.create(input=[*input, *output, *results], **request)
     assert answer.output_text == "results: sun | sun"
     assert signature in str(model.requests[-1].body)
+
+
+@signing
+async def test_a_client_that_names_the_turn_and_resends_its_items_too_gives_the_signature_once(
+    provider, model, signature
+):
+    request = {"model": "a", "tools": [{"type": "function", **WEATHER}]}
+    async with client_of(provider) as client:
+        paused = await client.responses.create(input="/reason Which city?\n/call weather", **request)
+        result = {"type": "function_call_output", "call_id": paused.output[-1].call_id, "output": "sun"}
+        answer = await client.responses.create(
+            input=[*paused.output, result], previous_response_id=paused.id, **request
+        )
+    assert answer.output_text == "results: sun"
+    assert str(model.requests[-1].body).count(signature) == 1
+
+
+@on("chat:deepseek")
+async def test_deleting_reasoning_deletes_the_copy_that_travels_with_its_call(provider):
+    async with client_of(provider) as client:
+        thread = (await client.conversations.create()).id
+        tools = [{"type": "function", **WEATHER}]
+        paused = await client.responses.create(model="a", input=SCRIPT, conversation=thread, tools=tools)
+        shown, carried = (each for each in paused.output if each.type == "reasoning")
+        assert attached_reasoning(carried.encrypted_content)[0].text == "Which city?"
+        await client.conversations.items.delete(shown.id, conversation_id=thread)
+        assert "reasoning" not in [each.type for each in (await client.responses.retrieve(paused.id)).output]
+
+
+def resent(script, paused):
+    calls = [Content.from_function_call(pause.id, pause.name, arguments=pause.arguments) for pause in paused.pauses]
+    results = [Content.from_function_result(pause.id, result="sun") for pause in paused.pauses]
+    reply = Message("assistant", [paused.text, *attached_reasoning(paused.pauses[0].attached), *calls])
+    return [script, reply, Message("tool", results)]
+
+
+@on("responses")
+async def test_openais_reasoning_goes_back_in_its_place_with_no_id_and_to_no_other_provider(provider, say, model):
+    arguments = {"options": {"tools": [WEATHER]}, "store": False}
+    transcript = resent(SCRIPT, await say(await provider.start(), SCRIPT, **arguments))
+    await say(await provider.start(), transcript, **arguments)
+    _, reasoning, text, first_call, *_ = model.requests[-1].body["input"]
+    assert (reasoning["encrypted_content"][:7], "id" in reasoning) == ("sealed_", False)
+    assert (text["role"], first_call["type"], len(model.requests)) == ("assistant", "function_call", 2)
+    for name in ("chat", "anthropic", "gemini"):
+        provider.use(name)
+        model.requests.clear()
+        assert (await say(await provider.start(), transcript, **arguments)).text == "results: sun | sun"
+        assert ["sealed" in str(each.body) for each in model.requests] == [False]
+
+
+@on("chat:deepseek")
+async def test_reasoning_travels_with_a_call_whose_id_the_model_has_used_before(provider, model, monkeypatch):
+    monkeypatch.setattr("tests.support.model.script.new_id", lambda prefix: "call_0")
+    host, arguments = await provider.start(), {"caller": ALICE, "options": {"tools": [WEATHER]}, "store": False}
+    transcript = []
+    for city in ("Oslo", "Lima"):
+        script = f"/reason {city}\n/comment Wait.\n/call weather"
+        transcript += resent(script, await host.run("a", [*transcript, script], **arguments))
+    await host.run("a", transcript, **arguments)
+    sent = model.requests[-1].body["messages"]
+    assert [each["reasoning_content"] for each in sent if "tool_calls" in each] == ["Oslo", "Lima"]
 
 
 @on(*FORMATS, *SERVERS)

@@ -60,6 +60,8 @@ def check(request):
                 raise Refusal(
                     "The encrypted content could not be verified.", code="invalid_encrypted_content", fair=True
                 )
+            case "reasoning" if item.get("id") and item.get("encrypted_content") not in (None, _seal(item["id"])):
+                raise Refusal("Encrypted content item_id did not match the target item id.")
             case "reasoning" if index + 1 == len(items) or items[index + 1].get("role", "assistant") != "assistant":
                 raise Refusal(f"input[{index}] of type 'reasoning' was provided without its required following item.")
             case "message" if item["role"] == "assistant" and "'type': 'input_image'" in str(item["content"]):
@@ -126,6 +128,10 @@ def _events(body, answer, tokens):
     yield status, {"response": {**response, **ending}}
 
 
+def _seal(item_id):
+    return f"sealed_{item_id}"
+
+
 def _reasoning(text, sealed):
     item = {"id": new_id("rs"), "type": "reasoning", "summary": []}
     where, part = {"item_id": item["id"], "summary_index": 0}, {"type": "summary_text", "text": text}
@@ -136,7 +142,7 @@ def _reasoning(text, sealed):
     yield "reasoning_summary_part.done", {**where, "part": part}
     yield (
         "output_item.done",
-        {"item": {**item, "summary": [part], "encrypted_content": new_id("sealed") if sealed else None}},
+        {"item": {**item, "summary": [part], "encrypted_content": _seal(item["id"]) if sealed else None}},
     )
 
 

@@ -14,6 +14,8 @@ from agentfn.models.reports import unfinished, unreadable
 from agentfn.targets import framework
 from agentfn.transcript import with_contents
 
+RESENT = "resent_"
+"""Begins the id of encrypted reasoning that a caller brought back. The framework needs an id, but none is sent."""
 _ENCRYPTED = "reasoning.encrypted_content"
 _ANNOUNCED_EARLY = ("mcp_server_tool_call", "search_tool_call")
 
@@ -111,9 +113,7 @@ class Responses(Provider):
 
     def own_reasoning(self, reasoning: list[Content]) -> list[Content]:
         """A service that stores nothing takes an item back only with its encrypted content."""
-        sealed = {
-            each.id for each in reasoning if each.protected_data or "encrypted_content" in each.additional_properties
-        }
+        sealed = {each.id for each in reasoning if encrypted_content(each)}
         return [
             each
             for each in reasoning
@@ -129,6 +129,7 @@ class Responses(Provider):
                 request["include"] = sorted(rest)
             if kind := request.pop("text_format", None):
                 request["text"] = {**request.get("text", {}), "format": _format_of(kind)}
+            _restore_resent_reasoning(request.get("input") or [])
             send_as_is(request, "input")
 
         def edit_message(message: Message, items: list[dict[str, Any]]) -> None:
@@ -139,6 +140,24 @@ class Responses(Provider):
         framework.edit_requests(client, edit_request)
         framework.edit_messages(client, edit_message)
         framework.see_replies(client, require_reply)
+
+
+def encrypted_content(reasoning: Content) -> str | None:
+    return reasoning.protected_data or reasoning.additional_properties.get("encrypted_content")
+
+
+def _restore_resent_reasoning(items: list[dict[str, Any]]) -> None:
+    """It comes back beside its call, but the model wrote it before any text that goes with the call."""
+    place = 0
+    for index, item in enumerate(items):
+        if item.get("role") == "assistant":
+            continue
+        if item.get("type") == "reasoning" and item.get("id", "").startswith(RESENT):
+            del item["id"]
+            items[place : index + 1] = [item, *items[place:index]]
+            place += 1
+        else:
+            place = index + 1
 
 
 def send_as_is(request: Options, name: str) -> None:
