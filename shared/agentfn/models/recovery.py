@@ -23,7 +23,7 @@ _ON_THE_WIRE = {
     "response_format": r"response_?(format|(json_?)?schema)|text\.format|output_config\.format",
     "reasoning": r"reasoning[._](effort|summary)|\beffort\b|thinking.?level|parameter\W+reasoning\W",
     "stop": r"stop_?sequences|['\"`]stop['\"`]",
-    "tools": r"\btools[.\[]\d|function_?declarations|schema for function|support tools",
+    "tools": r"\btools[.\[]\d|function_?declarations|schema for function|support tool",
     "instructions": r"['\"`]instructions['\"`]",
 }
 """How providers name the options that they do not call as the framework does."""
@@ -46,7 +46,9 @@ def concede(
 ) -> Concessions | None:
     """One more thing to give up, the smallest first. `None` if nothing could help."""
     refused = problem.status in (400, 404, 422) and problem.meaning is None
-    if refused or problem.status == 500:  # llama.cpp answers 500 when a chat template raises.
+    # llama.cpp answers 500 when a chat template raises. An error that quotes a caller's link says nothing of the
+    # service, and what is learned here would hold for every caller.
+    if (refused or problem.status == 500) and not _named(problem, files_in(messages)):
         quirks = [quirk for pattern, quirk in provider.quirks if re.search(pattern, problem.said, re.I | re.S)]
         named = _options_named(problem, options)
         quirks += [quirk_for(name, options[name]) for name in named if _can_do_without(name, options[name])]
@@ -74,12 +76,12 @@ def callers_fault(
     problem: Problem, messages: Sequence[Message], asked: Collection[str], window: Window
 ) -> AgentfnError | None:
     """The refusal of an option that the caller set, or of a file that the caller has just sent."""
-    refused = problem.status in (400, 415, 422) and problem.meaning is None
+    refused = problem.status in (400, 404, 415, 422) and problem.meaning is None
     if refused and (named := _options_named(problem, asked)):
         return Invalid(f"The model refused this `{named[0]}`.", code="option_not_supported", param=named[0])
     new, _ = _files(messages, window)
     about_the_input = (problem.report.param or "input").startswith(("input", "messages", "url", "file"))
-    if new and (_is_about_a_file(problem) or (refused and about_the_input)):
+    if new and (_is_about_a_file(problem) or (refused and about_the_input and problem.status != 404)):
         names = " or ".join(f"`{file_name(each)}`" for each in (_named(problem, new) or new)[:5])
         return Invalid(f"The model could not take {names}.", code="unsupported_attachment", param="input")
     return None

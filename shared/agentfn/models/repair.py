@@ -11,7 +11,7 @@ from itertools import groupby
 
 from agent_framework import Content, Message
 
-from agentfn.models.providers.base import ALTERNATING, SHORT_IDS, Options, Provider, is_reasoning
+from agentfn.models.providers.base import ALTERNATING, NO_SYSTEM_ROLE, SHORT_IDS, Options, Provider, is_reasoning
 from agentfn.models.window import SYSTEM, current_turn
 from agentfn.transcript import NO_RESULT, is_call, settle, with_contents
 
@@ -50,6 +50,8 @@ def repair(messages: Sequence[Message], options: Options, provider: Provider, gi
         repaired = [each if _is_plain(each) else _sendable(each, provider, gives) for each in repaired]
         repaired = _without_lone_reasoning([each for each in repaired if each.contents], provider)
         repaired = _join_replies(repaired) if provider.one_message_a_reply else repaired
+    if NO_SYSTEM_ROLE in gives.quirks:
+        repaired = _instructions_as_user(repaired, options)
     if provider.user_first_and_last or ALTERNATING in gives.quirks:
         repaired = _between_users(repaired)
     return repaired
@@ -90,6 +92,11 @@ def _gather_instructions(messages: list[Message], options: Options) -> list[Mess
     else:
         options["instructions"] = "\n\n".join(dict.fromkeys(filter(None, (own, *texts))))
     return [each for each in messages if each.role not in SYSTEM]
+
+
+def _instructions_as_user(messages: list[Message], options: Options) -> list[Message]:
+    own = [Message("user", [text])] if (text := options.pop("instructions", None)) else []
+    return [*own, *(Message("user", each.contents) if each.role in SYSTEM else each for each in messages)]
 
 
 def _valid_calls(messages: list[Message], valid_id: re.Pattern[str]) -> list[Message]:

@@ -27,9 +27,14 @@ _TOO_LONG = _words(
     r"(string|array)_above_max_length|request[_ ]too[_ ]large|payload size exceeds",
 )
 # Gemini says "quota" for a limit of one minute too, and names the period only in the details.
-_NO_QUOTA = _words(r"insufficient[_ ](quota|balance|credits)|credit balance|billing_(error|hard_limit)|usage limits")
-_WRONG_KEY = _words(r"api[_ ]key[_ ](not valid|invalid|expired)|invalid[_ ]api[_ ]key|valid api key")
+_NO_QUOTA = _words(
+    r"insufficient[_ ](quota|balance|credits)|credit[_ ]balance|billing_(error|hard_limit|not_active)",
+    r"usage limits|(spend|usage)_limit_exceeded|exceeded_current_quota",  # Anthropic, OpenAI, Kimi
+)
+_WRONG_KEY = _words(r"api[_ ]key[_ ](not valid|invalid|expired)|(invalid|incorrect)[_ ]api[_ ]key|valid api key")
 _NO_MODEL = _words(r"model_not_found|DeploymentNotFound|model not exist|not a valid model|invalid[_ ]model")
+_NOT_THE_MODEL = _words(r"item|endpoints found that support")
+"""A 404 for a stored item, or OpenRouter's for a model that lacks a feature."""
 _FILTERED = _words(r"content_filter|content_policy_violation|ResponsibleAIPolicy|content exists risk|flagged (as|for)")
 _IDENTIFIER = re.compile(r"[\w.:\[\]-]{1,100}", re.ASCII)
 _REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id")
@@ -135,7 +140,7 @@ class Problem:
             return RateLimited("The model is rate limited. Try again later.", retry_after=1 if wait is None else wait)
         if self.status in (401, 403) or _WRONG_KEY.search(self.said):
             return TurnFailed("The model's provider refused the server's credentials.", code="model_access_denied")
-        if _NO_MODEL.search(self.said) or (self.status == 404 and "item" not in self.said.lower()):
+        if _NO_MODEL.search(self.said) or (self.status == 404 and not _NOT_THE_MODEL.search(self.said)):
             return TurnFailed("The model's provider does not know the model that is set.", code="model_unknown")
         if self._timed_out:
             return TimedOut(f"The model `{self.report.model}` did not answer in time.", code="model_timeout")
@@ -169,9 +174,17 @@ def problem_of(error: BaseException, model: str | None = None) -> Problem:
         next(filter(None, (identifier(headers.get(name)) for name in _REQUEST_IDS)), None),
     )
     # OpenRouter wraps the error of the provider behind it, and servers built on FastAPI have `detail`.
-    said = " ".join(str(each) for each in (*names, *map(body.get, ("param", "message", "detail", "metadata"))) if each)
+    parts = (*names, *(_without_input(body.get(name)) for name in ("param", "message", "detail", "metadata")))
+    said = " ".join(str(each) for each in parts if each)
     implied = next((_STATUSES[name] for name in names if name in _STATUSES), 400 if names else 0)
     return Problem(report, status or implied, said[:20_000], str(body.get("details", "")), headers, kinds)
+
+
+def _without_input(value: Any) -> Any:
+    """Pydantic's errors, which Mistral sends, repeat what they refuse. A prompt's words must not pass for theirs."""
+    if isinstance(value, dict):
+        return {name: _without_input(each) for name, each in value.items() if name != "input"}
+    return list(map(_without_input, value)) if isinstance(value, list) else value
 
 
 def _body_of(error: BaseException) -> Any:

@@ -5,7 +5,9 @@ from agent_framework import Agent, ChatMiddleware
 from agent_framework.exceptions import ChatClientException
 
 from agentfn import AgentfnError, Invalid, RateLimited
+from agentfn.models.recovery import callers_fault
 from agentfn.models.reports import problem_of
+from agentfn.models.window import Window
 from tests.core.models.conftest import on
 from tests.support.hosts import ALICE
 from tests.support.model import UPSTREAM_SECRET
@@ -118,6 +120,16 @@ class _Refused(Exception):
         (400, {"message": "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens)."}, "context"),
         (403, {"message": 'm requires moderation. Your input was flagged for "harassment".'}, "content_filter"),
         (413, "<html>Request Entity Too Large</html>", "context"),
+        (429, {"code": "project_spend_limit_exceeded", "message": "Limit reached."}, "insufficient_quota"),
+        (429, {"code": "credit_balance_exhausted", "message": "None left."}, "insufficient_quota"),
+        (429, {"type": "exceeded_current_quota_error", "message": "Suspended."}, "insufficient_quota"),
+        (400, {"code": "invalid-argument", "error": "Incorrect API key provided: xa***ey."}, "model_access_denied"),
+        (
+            400,
+            {"message": "Prompt contains 40000 tokens, too large for model with 32768 maximum context length"},
+            "context",
+        ),
+        (400, {"message": "invalid params, context window exceeds limit"}, "context"),
         (402, {"message": "Insufficient Balance"}, "insufficient_quota"),
         (404, {"code": "DeploymentNotFound", "message": "The API deployment does not exist."}, "model_unknown"),
         (404, {"message": 'model "m" not found, try pulling it first'}, "model_unknown"),
@@ -127,6 +139,12 @@ class _Refused(Exception):
 )
 def test_the_wording_of_other_servers_is_understood(status, body, code):
     assert problem_of(_Refused(status, body)).meaning.code.startswith(code)
+
+
+def test_openrouters_404_for_a_model_that_has_no_tools_names_the_callers_tools():
+    problem = problem_of(_Refused(404, {"code": 404, "message": "No endpoints found that support tool use."}))
+    assert problem.meaning is None
+    assert callers_fault(problem, [], {"tools"}, Window()).param == "tools"
 
 
 @pytest.mark.parametrize(

@@ -269,3 +269,49 @@ async def test_history_that_is_refused_for_an_unknown_reason_is_sent_as_plain_te
     turn = await say(await provider.start(), ["Go.", call("c"), result("c"), "/fail 400 1\n/say OK"])
     assert (turn.text, model.requests[-1].texts("call")) == ("OK", [])
     assert "found" in "".join(model.requests[-1].texts("assistant"))
+
+
+@on("chat:mistral")
+async def test_a_message_straight_after_a_result_costs_one_refusal_and_keeps_its_calls(provider, model):
+    host = await provider.start()
+    await host.run("a", ["Go.", call("abcdefghi"), result("abcdefghi"), "Never mind."], caller=ALICE, thread="t")
+    model.requests.clear()
+    await host.run("a", Message("assistant", ["Anything else?"]), caller=ALICE, thread="t")
+    assert [each.texts("call") for each in model.requests] == [["look {}"]]
+
+
+@on("chat:mistral")
+async def test_words_that_a_refusal_quotes_are_not_taken_for_its_reason(provider):
+    thought = Content.from_text_reasoning(text="Mind the context window.")
+    history = [
+        "One.",
+        Message("assistant", ["OK"]),
+        "Two.",
+        Message("assistant", [thought, *call("abcdefghi").contents]),
+    ]
+    turn = await (await provider.start()).run("a", [*history, result("abcdefghi")], caller=ALICE)
+    assert (turn.text, turn.left_out) == ("results: found", 0)
+
+
+@on("chat:perplexity")
+async def test_two_messages_in_a_row_are_joined_for_a_model_that_wants_turns(provider):
+    turn = await (await provider.start()).run("a", [Message("user", ["One."]), Message("user", ["Two."])], caller=ALICE)
+    assert turn.text == "heard: One.  Two."
+
+
+@on("chat:gemma-2", "gemini:gemma")
+@pytest.mark.parametrize("instructions", [None, "Be brief."])
+async def test_a_model_with_no_system_role_gets_its_instructions_from_the_user(provider, model, instructions):
+    host = await provider.host(instructions=instructions)
+    await host.run("a", [Message("system", ["Be kind."]), Message("user", ["Hello."])], caller=ALICE)
+    said = " ".join(model.requests[-1].texts("user")).split()
+    assert said == f"{instructions or ''} Be kind. Hello.".split()
+
+
+@on("chat")
+async def test_nothing_is_learned_from_the_words_in_a_link(provider, model):
+    host, url = await provider.host(instructions="Be brief."), "https://example.com/extra_content/store/a.png"
+    await host.run("a", Message("user", ["Look.", picture(url)]), caller=ALICE, thread="t")
+    model.expired.add(url)
+    await host.run("a", "Next.", caller=ALICE, thread="t")
+    assert [each.body["store"] for each in model.requests] == [False] * 3

@@ -2,10 +2,12 @@
 
 deepseek     wants `reasoning_content` back with each call
 mistral      refuses each field that it does not know, and a call's id unless it has nine letters or digits;
-             sends its reasoning as a chunk of the content
+             wants a reply between a tool's result and the user; sends its reasoning as a chunk of the content
 qwen         allows one system message, at the start
 groq         sends reasoning, and refuses to take it back
 gemma        wants the user and the assistant to alternate
+gemma-2      the same, and has no system role
+perplexity   wants them to alternate too, in other words
 gemini       signs its calls and numbers them alike, refuses `store`, and counts reasoning only in the total
 openrouter   sends signed `reasoning_details`, in pieces
 """
@@ -77,12 +79,26 @@ def _check_dialect(request):
             case "qwen" if index and message["role"] in ("system", "developer"):
                 raise Refusal("System message must be at the beginning.", 500)
             case "mistral" if extra := message.keys() - {"role", "content", "name", "tool_calls", "tool_call_id"}:
-                raise Refusal(f"Extra inputs are not permitted: body.messages.{index}.{min(extra)}", 422, fair=True)
+                raise _forbidden(message, extra, "messages", index, message["role"])
+            case "mistral" if message["role"] == "user" and index and messages[index - 1]["role"] == "tool":
+                raise Refusal("Unexpected role 'user' after role 'tool'", code="3230", fair=True)
+            case "mistral" if message["role"] == "assistant" and index + 1 == len(messages):
+                said = "Expected last role User or Tool (or Assistant with prefix True) for serving but got assistant"
+                raise Refusal(said, code="3230", fair=True)
             case "mistral" if any(not re.fullmatch(r"[a-zA-Z0-9]{9}", call["id"]) for call in calls):
-                raise Refusal("Tool call id must be a-z, A-Z, 0-9, with a length of 9.", fair=True)
+                raise Refusal(
+                    f"Tool call id was {calls[0]['id']} but must be a-z, A-Z, 0-9, with a length of 9.", fair=True
+                )
             case "groq" if "reasoning_content" in message:
-                raise Refusal(f"'messages.{index}': property 'reasoning_content' is unsupported", fair=True)
-            case "gemma" if index and message["role"] == messages[index - 1]["role"] != "tool":
+                rule = f"('messages.{index}' : property 'reasoning_content' is unsupported)"
+                said = f"'messages.{index}' : for 'role:assistant' the following must be satisfied[{rule}]"
+                raise Refusal(said, fair=True)
+            case "gemma-2" if message["role"] in ("system", "developer"):
+                raise Refusal("System role not supported", fair=True)
+            case "perplexity" if index and message["role"] == messages[index - 1]["role"] != "system":
+                said = "user or tool message(s) should alternate with assistant message(s)."
+                raise Refusal(f"After the (optional) system message(s), {said}", fair=True)
+            case "gemma" | "gemma-2" if index and message["role"] == messages[index - 1]["role"] != "tool":
                 raise Refusal("Conversation roles must alternate user/assistant/user/assistant/...", 500, fair=True)
             case "gemini" if calls and index > last_user:
                 signature = calls[0].get("extra_content", {}).get("google", {}).get("thought_signature")
@@ -94,7 +110,16 @@ def _check_dialect(request):
     if request.model == "gemini" and "store" in body:
         raise Refusal('Invalid JSON payload received. Unknown name "store": Cannot find field.', fair=True)
     if request.model == "mistral" and (extra := body.keys() & {"store", "stream_options", "max_completion_tokens"}):
-        raise Refusal(f"Extra inputs are not permitted: body.{min(extra)}", 422, fair=True)
+        raise _forbidden(body, extra)
+
+
+def _forbidden(holder, names, *place):
+    """Mistral's `message` is an object, and repeats each value that it refuses."""
+    error = {"type": "extra_forbidden", "msg": "Extra inputs are not permitted"}
+    detail = [error | {"loc": ["body", *place, name], "input": holder[name]} for name in sorted(names)]
+    return Refusal(
+        "", 422, fair=True, body={"object": "error", "message": {"detail": detail}, "type": "invalid_request_error"}
+    )
 
 
 def whole(request, answer, tokens):

@@ -14,8 +14,9 @@ _OPENAI = {
     "key": (401, "invalid_api_key", "Incorrect API key provided."),
     "model": (404, "model_not_found", "The model does not exist or you do not have access to it."),
     "link": (400, "invalid_image_url", "Error while downloading {url}."),
-    "file": (400, "invalid_file", "The uploaded file could not be processed."),
+    "file": (400, "invalid_file", "The file you uploaded is badly formatted or corrupted."),
 }
+_RESPONSES = _OPENAI | {"link": (400, "invalid_value", "Error while downloading file. Upstream status code: 403.")}
 _ANTHROPIC = {
     "context": (400, "invalid_request_error", "prompt is too long: {used} tokens > {limit} maximum"),
     "rate": (429, "rate_limit_error", "This request would exceed the rate limit for your organization."),
@@ -45,7 +46,7 @@ def error_reply(api, refusal):
     """The status, body and headers. `wait` is a rate limit with a long wait."""
     kind = "rate" if refusal.kind == "wait" else refusal.kind
     status, code, message = refusal.status, refusal.code, str(refusal)
-    if known := {"anthropic": _ANTHROPIC, "gemini": _GEMINI}.get(api, _OPENAI).get(kind):
+    if known := {"responses": _RESPONSES, "anthropic": _ANTHROPIC, "gemini": _GEMINI}.get(api, _OPENAI).get(kind):
         status, code, wording = known
         message = f"{wording.format(**{'limit': 8000, 'used': 9000} | refusal.facts)} {message}"
     # The SDKs prefer the first header, so that retries take no time.
@@ -66,4 +67,4 @@ def error_reply(api, refusal):
         return status, {"error": error}, [] if refusal.kind == "wait" else headers
     kind = "server_error" if status >= 500 else "invalid_request_error"
     error = {"message": message, "type": kind, "param": refusal.param, "code": code}
-    return status, {"error": error}, [*headers, ("x-request-id", new_id("req"))]
+    return status, refusal.facts.get("body", {"error": error}), [*headers, ("x-request-id", new_id("req"))]

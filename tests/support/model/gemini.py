@@ -1,4 +1,7 @@
-"""The model's Gemini API. It signs its calls, as Gemini 3 does. The model `no-reasoning` takes no thinking level."""
+"""The model's Gemini API. It signs its calls, as Gemini 3 does.
+
+The model `no-reasoning` takes no thinking level, and `gemma` no system instruction.
+"""
 
 import base64
 import json
@@ -27,6 +30,8 @@ def check(request):
     contents = request.body.get("contents") or []
     if request.model == "no-reasoning" and "thinkingConfig" in request.body.get("generationConfig", {}):
         raise Refusal("Thinking level is not supported for this model.", fair=True)
+    if request.model == "gemma" and request.body.get("systemInstruction"):
+        raise Refusal("Developer instruction is not enabled for models/gemma", fair=True)
     if not contents or contents[-1]["role"] != "user":
         raise Refusal("Please ensure that requests end with a user role.")
     waiting, unsigned = [], None

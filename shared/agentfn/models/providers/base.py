@@ -23,6 +23,9 @@ NEUTRAL: Mapping[str, object] = {
 
 SHORT_IDS = "short call ids"
 ALTERNATING = "roles that alternate"
+NO_SYSTEM_ROLE = "its instructions as the user's words"
+NO_SYSTEM_ROLE_QUIRK = (r"system role not supported|developer instruction is not enabled", NO_SYSTEM_ROLE)
+"""Gemma has no system role. These are the words of its chat template, and of Google's API."""
 UNSIGNED = "skip_thought_signature_validator"
 """What Gemini's documentation says to send with a call that has no signature of its own."""
 

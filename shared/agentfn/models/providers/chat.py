@@ -11,6 +11,7 @@ from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Conten
 from agentfn.messages import json_or_text
 from agentfn.models.providers.base import (
     ALTERNATING,
+    NO_SYSTEM_ROLE_QUIRK,
     SHORT_IDS,
     UNSIGNED,
     Options,
@@ -186,7 +187,9 @@ class ChatCompletions(Provider):
         (r"stream_options", without("stream_options")),
         (r"(unknown|unrecognized|unsupported|extra).{0,80}max_completion_tokens", _OLD_MAX),
         (r"tool.call.?ids?\b.{0,80}(length|long)|tool_calls\[\d+\]\.id", SHORT_IDS),
-        (r"must alternate|successive user or assistant|no user query", ALTERNATING),
+        (r"(must|should|should be) alternat|successive user or assistant|no user query", ALTERNATING),
+        (r"unexpected role .user. after role .tool|expected last role", ALTERNATING),  # Mistral
+        NO_SYSTEM_ROLE_QUIRK,
     )
     one_system_message = True
     reasoning_may_come_last = True
@@ -230,10 +233,15 @@ class ChatCompletions(Provider):
 
 
 def _alternating(sent: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Neighbours of one role as one message. The framework makes a message of each text and each file."""
-    joined = []
+    """Join neighbours of one role, and put a reply between a tool's result and a user's message.
+
+    The framework makes a message of each text and each file, so even one message may become such neighbours.
+    """
+    joined: list[dict[str, Any]] = []
     for role, group in groupby(sent, lambda message: message["role"]):
         run = list(group)
+        if role == "user" and joined and joined[-1]["role"] == "tool":
+            joined.append({"role": "assistant", "content": "(No reply.)"})
         if role != "tool" and len(run) > 1:
             contents = [each["content"] for each in run if each.get("content")]
             parts = [

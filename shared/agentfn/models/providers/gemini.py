@@ -7,6 +7,7 @@ from typing import Any
 from agent_framework import Annotation, ChatResponse, ChatResponseUpdate, Content, Message
 
 from agentfn.models.providers.base import (
+    NO_SYSTEM_ROLE_QUIRK,
     UNSIGNED,
     Options,
     Provider,
@@ -92,6 +93,7 @@ class Gemini(Provider):
         **{each: each for each in ("stop", "length", "content_filter")},
         "model_armor": "content_filter",
     }
+    quirks = (NO_SYSTEM_ROLE_QUIRK,)
     one_system_message = True
     user_first_and_last = True
 
