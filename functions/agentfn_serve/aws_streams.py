@@ -1,5 +1,6 @@
 """HTTP streaming on AWS Lambda: the server behind the Lambda Web Adapter, run as `python -m` this module."""
 
+import asyncio
 import io
 import json
 import sys
@@ -13,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from agentfn import Host
 from agentfn_serve.asgi import asgi_app
 from agentfn_serve.cli.app import load_host
-from agentfn_serve.process import collect_less_often, usable_seconds
+from agentfn_serve.process import collect_less_often, usable_seconds, widen_thread_pool
 
 
 def serve(host: Host) -> None:
@@ -24,7 +25,7 @@ def serve(host: Host) -> None:
         sys.stdout.reconfigure(line_buffering=True)
     Logger(service="agentfn")
     uvicorn.run(
-        never_empty(within_deadline(asgi_app(host, platform="aws"))),
+        never_empty(within_deadline(_with_many_threads(asgi_app(host, platform="aws")))),
         port=int(host.settings.environ.get("AWS_LWA_PORT", "8080")),
         lifespan="off",
         ws="none",
@@ -34,6 +35,14 @@ def serve(host: Host) -> None:
         # After a thaw, an overdue timer would close the connection on which the adapter is sending.
         timeout_keep_alive=24 * 3600,
     )
+
+
+def _with_many_threads(app: ASGIApp) -> ASGIApp:
+    async def widened_app(scope: Scope, receive: Receive, send: Send) -> None:
+        widen_thread_pool(asyncio.get_running_loop())
+        await app(scope, receive, send)
+
+    return widened_app
 
 
 def within_deadline(app: ASGIApp) -> ASGIApp:
