@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute, Route
 from agentfn import Invalid, json_or_text
 from agentfn_serve.web import Service, json_response, read_json
 from agentfn_serve.web.paging import page_of
-from agentfn_serve.web.query import query_number
+from agentfn_serve.web.query import page_limit, query_flag, query_text
 
 if TYPE_CHECKING:
     from agentfn import ApprovalRequest
@@ -26,13 +26,10 @@ def routes(service: Service) -> list[BaseRoute]:
 
 async def _list(service: Service, request: Request) -> Response:
     approvals = service.host.approvals(await service.caller(request))
-    query = {name: request.query_params.get(name, "").strip() for name in ("after", "inbox", "mine")}
-    limit, after = query_number(request, "limit", 1, 100) or 20, query["after"]
-    if query["mine"].lower() not in ("", "true", "false"):
-        raise Invalid("`mine` must be true or false.", code="invalid_value", param="mine")
+    limit, after, mine = page_limit(request), query_text(request, "after") or "", query_flag(request, "mine")
     if after.startswith("apr_"):  # OpenAI's clients page by id.
         after = (await approvals.get(after)).cursor
-    waiting = approvals.waiting(inbox=query["inbox"] or None, mine=query["mine"].lower() == "true", after=after)
+    waiting = approvals.waiting(inbox=query_text(request, "inbox"), mine=mine, after=after)
     return json_response({**await page_of(waiting, limit, _shown), "inboxes": await approvals.inboxes()})
 
 

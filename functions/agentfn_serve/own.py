@@ -14,7 +14,7 @@ from agentfn import AgentfnError, Invalid, ThreadInfo, Unavailable
 from agentfn_serve import approvals, export, file_routes, playground, schedule_routes, usage
 from agentfn_serve.web import Service, json_response, plain_error
 from agentfn_serve.web.paging import page_of
-from agentfn_serve.web.query import query_number
+from agentfn_serve.web.query import page_limit, query_text
 
 _ORDERS: dict[str, Literal["created", "activity"]] = {"created": "created", "desc": "created", "activity": "activity"}
 """OpenAI's clients call the default order `desc`."""
@@ -43,10 +43,10 @@ async def _health(request: Request) -> Response:
 
 async def _threads(service: Service, request: Request) -> Response:
     space = await service.space(request)
-    limit, after = query_number(request, "limit", 1, 100) or 20, _query(request, "after")
-    if (order := (_query(request, "order") or "created").lower()) not in _ORDERS:
+    limit, after = page_limit(request), query_text(request, "after")
+    if (order := (query_text(request, "order") or "created").lower()) not in _ORDERS:
         raise Invalid("`order` must be `created` or `activity`.", code="invalid_value", param="order")
-    threads = space.threads(target=_query(request, "target"), after=after, order=_ORDERS[order])
+    threads = space.threads(target=query_text(request, "target"), after=after, order=_ORDERS[order], expect=limit + 1)
     return json_response(await page_of(threads, limit, _listed))
 
 
@@ -63,7 +63,7 @@ async def _export(service: Service, request: Request) -> Response:
     space = await service.space(request)
     # The other half is for the last record, and for the client to read it.
     deadline = time.monotonic() + service.seconds(request) / 2
-    lines = export.lines(space, _query(request, "after"), deadline, buffered="aws.event" in request.scope)
+    lines = export.lines(space, query_text(request, "after"), deadline, buffered="aws.event" in request.scope)
     await anext(lines)  # A failure at the start is still an HTTP error.
     headers = {"content-disposition": 'attachment; filename="agentfn-data.jsonl"', "cache-control": "no-store"}
     return StreamingResponse(lines, headers=headers, media_type="application/x-ndjson")
@@ -79,7 +79,3 @@ async def _erase(service: Service, request: Request) -> Response:
         message = f"Time ran out after {erased} threads, and some may remain. Send this request again to go on."
         raise Unavailable(message, code="erase_incomplete", retry_after=1) from None
     return json_response({"object": "data.deleted", "deleted": True, "threads": erased})
-
-
-def _query(request: Request, name: str) -> str | None:
-    return request.query_params.get(name, "").strip() or None

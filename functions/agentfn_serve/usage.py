@@ -1,7 +1,6 @@
 """`GET /v1/usage`: what the caller has used, and how near that is to its limits."""
 
 import re
-from contextlib import aclosing
 from datetime import UTC, date, datetime
 from functools import partial
 
@@ -11,6 +10,7 @@ from starlette.routing import BaseRoute, Route
 
 from agentfn import Host, Invalid, NotFound
 from agentfn_serve.web import Service, json_response
+from agentfn_serve.web.paging import take
 from agentfn_serve.web.query import query_number
 
 FIELDS = ("date", "target", "user", "turns", "input_tokens", "output_tokens")
@@ -52,12 +52,7 @@ async def _usage(service: Service, request: Request) -> Response:
     limit, after = query_number(request, "limit", 1, _MOST_ROWS) or _MOST_ROWS, query.get("after", "").strip()
     if not re.fullmatch(r"[0-9a-f.-]{0,100}", after):
         raise Invalid("`after` must be the `next` of an earlier page.", code="invalid_value", param="after")
-    found = []
-    async with aclosing(host.usage.of(host.owner_of(caller), first, last, user=caller.user, after=after)) as rows:
-        async for row in rows:
-            found.append(row)
-            if len(found) > limit:
-                break
-    data, more = [{name: getattr(row, name) for name in FIELDS} for row in found[:limit]], len(found) > limit
-    body = {"object": "list", "data": data, "has_more": more, "next": found[limit - 1].cursor if more else None}
+    rows, more = await take(host.usage.of(host.owner_of(caller), first, last, user=caller.user, after=after), limit)
+    data = [{name: getattr(row, name) for name in FIELDS} for row in rows]
+    body = {"object": "list", "data": data, "has_more": more, "next": rows[-1].cursor if more else None}
     return json_response(body, headers={"cache-control": "no-store"})

@@ -53,9 +53,17 @@ class Space:
         return describe(await self._access.authorized(name))
 
     async def threads(
-        self, *, target: str | None = None, after: str | None = None, order: Literal["created", "activity"] = "created"
+        self,
+        *,
+        target: str | None = None,
+        after: str | None = None,
+        order: Literal["created", "activity"] = "created",
+        expect: int = 0,
     ) -> AsyncGenerator[ThreadInfo, None]:
-        """Newest first, or latest turn first, read as they are asked for. `after` is a thread's `cursor` or `id`."""
+        """Newest first, or latest turn first, read as they are asked for. `after` is a thread's `cursor` or `id`.
+
+        Each thread costs a read, and they are read ahead. `expect` says how many are wanted, so that no more are read.
+        """
         name, store = (await self._access.authorized(target)).name if target else None, self._engine.store
         if after and after.startswith(THREAD_PREFIX):
             thread, head = await self._access.find_thread(after, None)
@@ -66,7 +74,7 @@ class Space:
         if order == "activity":
             found = by_activity(store, self._owner, after or "")
         else:
-            found = listed(store, self._owner, f"{self._owner.user}.", after or "")
+            found = listed(store, self._owner, f"{self._owner.user}.", after or "", expect)
         async for thread, head in found:
             if is_collection(thread.partition):
                 return

@@ -38,6 +38,15 @@ async def listed(host, field, **params):
         return [thread[field] for thread in (await http.get("/v1/threads", params=params)).json()["data"]]
 
 
+@pytest.mark.parametrize(("limit", "index_reads"), [(1, 1), (20, 1), (26, 2)])
+async def test_a_page_reads_only_its_own_threads_and_one_more(host, limit, index_reads):
+    for _ in range(30):
+        await host.space(ALICE).create_thread()
+    host.table.reset()
+    assert len(await listed(host, "id", limit=limit)) == limit
+    assert host.table.calls == {"read": index_reads + limit + 1}
+
+
 async def test_a_title_in_the_metadata_replaces_the_first_message_until_it_is_removed(host):
     turn = await host.run("a", "my first words", caller=ALICE)
     async with client(host) as http:

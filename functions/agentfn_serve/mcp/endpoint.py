@@ -34,7 +34,7 @@ async def post(service: Service, request: Request) -> Response:
         return Response(status_code=status)
     if not isinstance(reply, dict):
         return EventStream(reply)
-    opens = body.get("method") == "initialize" and "result" in reply if isinstance(body, dict) else False
+    opens = "result" in reply and body["method"] == "initialize"
     return json_response(reply, status, {sessions.HEADER: sessions.new_id(body.get("params"))} if opens else None)
 
 

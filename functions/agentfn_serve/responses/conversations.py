@@ -15,6 +15,7 @@ from agentfn_serve.responses.items import Item, input_items
 from agentfn_serve.responses.listing import Page, conversation_page, item_list, no_such_item, stored_items, turn_of
 from agentfn_serve.responses.request import Metadata, read_metadata
 from agentfn_serve.web import Service, json_response, read_json
+from agentfn_serve.web.query import query_text
 
 _INPUT_PLACE = re.compile(r"_i(\d+)(?:c\d+)?$")
 
@@ -98,7 +99,7 @@ async def delete_item(service: Service, request: Request) -> Response:
 async def _find(service: Service, request: Request) -> tuple[Space, ThreadInfo]:
     """`model` in the query says which target's thread a name means."""
     space = await service.space(request)
-    return space, await space.thread(request.path_params["id"], request.query_params.get("model") or None)
+    return space, await space.thread(request.path_params["id"], query_text(request, "model"))
 
 
 async def _turn_with(space: Space, thread: ThreadInfo, item: str) -> tuple[str, dict[str, Item]]:

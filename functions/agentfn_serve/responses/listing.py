@@ -12,7 +12,7 @@ from starlette.requests import Request
 from agentfn import NotFound, Space, ThreadInfo, Turn, limits, locate_item, paused_turn
 from agentfn_serve.openai_wire.fields import one_of
 from agentfn_serve.responses.items import ApprovalRequest, FunctionCall, Item, input_items, output_items
-from agentfn_serve.web.query import query_number
+from agentfn_serve.web.query import page_limit, query_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +23,8 @@ class Page:
 
     @classmethod
     def of(cls, request: Request) -> "Page":
-        order = one_of(request.query_params.get("order") or "desc", ("asc", "desc"), "order")
-        limit = query_number(request, "limit", 1, 100) or 20
-        return cls(limit, order == "desc", request.query_params.get("after") or None)
+        order = one_of(query_text(request, "order") or "desc", ("asc", "desc"), "order")
+        return cls(page_limit(request), order == "desc", query_text(request, "after"))
 
     def past_cursor(self, ordered: Iterable[Item]) -> Iterator[Item]:
         rest = iter(ordered)

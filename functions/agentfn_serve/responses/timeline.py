@@ -10,18 +10,17 @@ from agentfn_serve.responses.items import input_items
 from agentfn_serve.responses.listing import parent_if_needed
 from agentfn_serve.responses.resource import response
 from agentfn_serve.web import Service, json_response
-from agentfn_serve.web.query import query_number
+from agentfn_serve.web.query import page_limit, query_text
 
 
 async def list_turns(service: Service, request: Request) -> Response:
     space = await service.space(request)
-    query = {name: request.query_params.get(name, "").strip() or None for name in ("model", "after", "version")}
     timeline = await space.timeline(
         request.path_params["id"],
-        query["model"],
-        after=query["after"],
-        limit=query_number(request, "limit", 1, 100) or 20,
-        known_version=query["version"],
+        query_text(request, "model"),
+        after=query_text(request, "after"),
+        limit=page_limit(request),
+        known_version=query_text(request, "version"),
     )
     body = {
         "object": "list",

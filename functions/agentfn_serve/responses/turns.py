@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentfn import Invalid
-from agentfn_serve.openai_wire.fields import idempotency_key, one_of, parse
+from agentfn_serve.openai_wire.fields import idempotency_key, parse
 from agentfn_serve.responses.events import stream
 from agentfn_serve.responses.input import read_input
 from agentfn_serve.responses.items import input_items
@@ -12,7 +12,7 @@ from agentfn_serve.responses.listing import Page, with_parent
 from agentfn_serve.responses.request import Body, turn_arguments
 from agentfn_serve.responses.resource import response
 from agentfn_serve.web import EventStream, Service, json_response, read_json, start
-from agentfn_serve.web.query import query_number
+from agentfn_serve.web.query import query_flag, query_number
 
 
 async def create(service: Service, request: Request) -> Response:
@@ -32,7 +32,7 @@ async def create(service: Service, request: Request) -> Response:
 
 async def get(service: Service, request: Request) -> Response:
     space, id = await service.space(request), request.path_params["id"]
-    if one_of(request.query_params.get("stream") or "false", ("true", "false"), "stream") == "false":
+    if not query_flag(request, "stream"):
         return json_response(response(await space.turn(id)))
     after = query_number(request, "starting_after", -1, 2**53)
     if after is not None and not (await space.turn(id)).background:

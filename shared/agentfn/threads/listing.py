@@ -16,16 +16,21 @@ _AT_ONCE = 25
 
 
 async def listed(
-    store: ThreadStore, owner: Owner, prefix: str, after: str = "", page: int = _AT_ONCE
+    store: ThreadStore, owner: Owner, prefix: str, after: str = "", expect: int = 0
 ) -> AsyncIterator[tuple[Thread, Head]]:
-    """The live threads whose index keys start with `prefix`, newest first for each user, and then its collections."""
-    async for rows in store.scan(owner.index, prefix, after and prefix + after, page):
-        found = [parse_index_key(row.key) for row in rows]
-        threads = [Thread(store, partition) for partition, _ in found]
-        heads = await asyncio.gather(*(thread.refresh() for thread in threads))
-        for thread, head, (_, generation) in zip(threads, heads, found, strict=True):
-            if head and head.generation == generation and thread.is_live(head):
-                yield thread, head
+    """The live threads whose index keys start with `prefix`, newest first for each user, and then its collections.
+
+    It reads past the first `expect` of them only if it is asked for more.
+    """
+    async for rows in store.scan(owner.index, prefix, after and prefix + after, _AT_ONCE):
+        for some in (rows[:expect], rows[expect:]):
+            found = [parse_index_key(row.key) for row in some]
+            threads = [Thread(store, partition) for partition, _ in found]
+            heads = await asyncio.gather(*(thread.refresh() for thread in threads))
+            for thread, head, (_, generation) in zip(threads, heads, found, strict=True):
+                if head and head.generation == generation and thread.is_live(head):
+                    yield thread, head
+        expect = max(expect - len(rows), 0)
 
 
 async def describe_thread(thread: Thread, head: Head) -> ThreadInfo:
