@@ -10,8 +10,6 @@ from agentfn.engine.prepare import Prepared
 from agentfn.ids import TurnRef
 from agentfn.models.call import ModelCalls
 from agentfn.targets.base import CONTEXT, Outcome, TurnContext
-from agentfn.targets.composition import refuse_another_turns_workflow
-from agentfn.targets.framework import check_workflows_as_they_run, close_mcp_with_its_loop
 from agentfn.targets.guard import wrap_framework_calls
 from agentfn.threads.ledger import DECLINED, Ledger
 from agentfn.threads.private import put_private
@@ -33,8 +31,6 @@ async def execute(attempt: Attempt, prepared: Prepared, listener: Listener) -> O
     listener.started(_running(attempt, prepared))
 
     wrap_framework_calls()
-    close_mcp_with_its_loop()
-    check_workflows_as_they_run(refuse_another_turns_workflow)
     attempt.context = TurnContext(
         turn=prepared.turn,
         output=listener.output,

@@ -6,11 +6,9 @@ Nothing private is touched at import, so that `compatibility.py` can report a na
 import asyncio
 import contextlib
 import functools
-import importlib
 import inspect
 import pkgutil
 import re
-import sys
 from collections.abc import Awaitable, Callable, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -19,6 +17,7 @@ import agent_framework
 from agent_framework import AgentSession, Content, FunctionInvocationContext, FunctionTool, Message, RawAgent
 
 from agentfn.errors import SetupError
+from agentfn.targets.imports import when_imported
 from agentfn.transcript import without_controls
 
 if TYPE_CHECKING:
@@ -147,13 +146,14 @@ def has_one_cache(source: Any) -> bool:
 
 
 def check_workflows_as_they_run(check: Callable[[Any], None]) -> None:
-    """Call `check` before every run of any workflow. This imports them, because a tool may do so in mid-turn."""
-    for module, name in (("workflow", "Workflow"), ("functional", "FunctionalWorkflow")):
-        _check_before_run(getattr(importlib.import_module(f"agent_framework._workflows._{module}"), name), check)
+    """Call `check` before every run of any workflow, even one that a tool imports in the middle of a turn."""
+    when_imported("agent_framework._workflows._workflow", lambda module: _check_first(module.Workflow, check))
+    when_imported(
+        "agent_framework._workflows._functional", lambda module: _check_first(module.FunctionalWorkflow, check)
+    )
 
 
-@functools.cache
-def _check_before_run(kind: Any, check: Callable[[Any], None]) -> None:
+def _check_first(kind: Any, check: Callable[[Any], None]) -> None:
     run = kind.run
 
     @functools.wraps(run)
@@ -164,16 +164,15 @@ def _check_before_run(kind: Any, check: Callable[[Any], None]) -> None:
     kind.run = checked
 
 
+@functools.cache
 def close_mcp_with_its_loop() -> None:
     """Make each MCP tool disconnect when `asyncio.run` ends, so that it can connect again on the next event loop.
 
-    Otherwise it keeps a connection that no loop serves. An app that has not imported MCP tools has none to fix.
+    Otherwise it keeps a connection that no loop serves.
     """
-    if module := sys.modules.get("agent_framework._mcp"):
-        _close_when_cancelled(module.MCPTool)
+    when_imported("agent_framework._mcp", lambda module: _close_when_cancelled(module.MCPTool))
 
 
-@functools.cache
 def _close_when_cancelled(tools: Any) -> None:
     hold_connection = tools._run_lifecycle_owner
 

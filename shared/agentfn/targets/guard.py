@@ -32,6 +32,7 @@ from agentfn.targets import framework
 from agentfn.targets.answers import reason_text, tool_changed
 from agentfn.targets.approved_call import approved_call, as_approved
 from agentfn.targets.base import CONTEXT, OPEN_GATE, TurnContext, TurnInput
+from agentfn.targets.composition import refuse_another_turns_workflow
 from agentfn.targets.storage_rules import refuse_providers
 from agentfn.threads.ledger import Ledger
 from agentfn.threads.records import Effect
@@ -259,5 +260,7 @@ def wrap_framework_calls() -> None:
             refuse_providers(running.turn.request.target, agent.context_providers)
 
     framework.check_agents_as_they_start(check)
+    framework.check_workflows_as_they_run(refuse_another_turns_workflow)
+    framework.close_mcp_with_its_loop()
     BaseChatClient.get_response = guarded  # type: ignore[method-assign, assignment]
     framework.wrap_tool_calls(guarded_tool)
