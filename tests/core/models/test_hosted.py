@@ -7,7 +7,7 @@ import pytest
 from agentfn import Text, ToolCall, ToolResult
 from tests.core.models.conftest import client_of, on
 from tests.support.hosts import ALICE
-from tests.support.model import anthropic, responses
+from tests.support.model import anthropic, gemini, responses
 
 QUERY = {"query": "high tide"}
 MCP = {"type": "mcp_call", "id": "mcp_1", "server_label": "sea", "name": "tides", "arguments": ""}
@@ -129,3 +129,27 @@ async def test_a_responses_client_sees_the_call_and_can_send_it_back(provider, u
         assert (call.status == "failed", "high tide" in call.arguments) == (kind == "failed", True)
         resent = [*input, *(item.to_dict(warnings=False) for item in output), {"role": "user", "content": "/say Yes."}]
         assert (await client.responses.create(model="a", input=resent, store=False)).output_text == "Yes."
+
+
+@on("gemini")
+@pytest.mark.parametrize(("outcome", "output"), [("OK", "At six."), ("OK", ""), ("FAILED", "No such port.")])
+async def test_code_that_gemini_runs_is_a_call_and_no_part_of_the_answer(
+    provider, say, model, monkeypatch, outcome, output
+):
+    write_parts, due = (
+        gemini._parts,
+        [
+            {"text": "Wait. "},
+            {"executableCode": {"language": "PYTHON", "code": "print(tide)"}, "thoughtSignature": "c2lnbmVk"},
+            {"codeExecutionResult": {"outcome": f"OUTCOME_{outcome}", "output": output}},
+        ],
+    )
+    monkeypatch.setattr(gemini, "_parts", lambda *arguments: [*due, *write_parts(*arguments)])
+    turn = await say(await provider.start(), "/say Six.", thread="t")
+    _, call, result, _ = turn.output
+    assert (turn.text, call.name, call.arguments) == ("Wait. \n\nSix.", "code_interpreter", '{"code":"print(tide)"}')
+    assert (result.call_id, result.result, result.failed) == (call.call_id, output, outcome == "FAILED")
+    await say(await provider.start(), "/say Yes.", thread="t")
+    parts = model.requests[-1].body["contents"][1]["parts"]
+    assert "".join(part["text"] for part in parts) == f"Wait. print(tide){output}Six."
+    assert parts[1]["thoughtSignature"] == "c2lnbmVk"

@@ -1,6 +1,7 @@
 """Gemini's own API, `generateContent`."""
 
 import base64
+import secrets
 from collections.abc import Collection
 from typing import Any
 
@@ -18,7 +19,7 @@ from agentfn.models.providers.base import (
     media_type,
 )
 from agentfn.models.reports import broken_call
-from agentfn.targets import framework
+from agentfn.targets import framework, hosted
 from agentfn.transcript import is_call, with_contents
 
 _SIGNATURE = "thought_signature"
@@ -27,10 +28,14 @@ _BROKEN_CALLS = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
 
 
 class _GeminiReader(Reader):
-    """The framework drops pictures, sources and the signatures of text, and takes a broken call for a good one."""
+    """The framework drops pictures, sources and the signatures of text, and takes a broken call for a good one.
+
+    It also gives the code that Gemini runs, and that code's output, as words of the answer.
+    """
 
     def __init__(self) -> None:
         self._said: list[str] = []
+        self._code_id: str | None = None
 
     def whole(self, response: ChatResponse[Any]) -> None:
         self._read(response.raw_representation, response.messages[0].contents, response.usage_details, streamed=False)
@@ -46,7 +51,14 @@ class _GeminiReader(Reader):
             usage["input_token_count"] = (counts.prompt_token_count or 0) + (counts.tool_use_prompt_token_count or 0)
         if not raw.candidates:
             return
-        candidate, texts = raw.candidates[0], [each for each in contents if each.type == "text"]
+        candidate = raw.candidates[0]
+        parts = (candidate.content and candidate.content.parts) or []
+        for index, part in enumerate(parts):
+            if part.executable_code or part.code_execution_result:
+                before = set(map(id, parts[:index]))
+                at = max((n + 1 for n, each in enumerate(contents) if id(each.raw_representation) in before), default=0)
+                contents[at:] = [self._code(part), *(c for c in contents[at:] if c.raw_representation is not part)]
+        texts = [each for each in contents if each.type == "text"]
         if candidate.finish_reason and candidate.finish_reason.name in _BROKEN_CALLS:
             raise broken_call()
         for text in texts:
@@ -58,10 +70,24 @@ class _GeminiReader(Reader):
                 contents.append(Content.from_text("", annotations=sources, merge_mode="append" if streamed else None))
             else:
                 texts[0].annotations = sources
-        for part in (candidate.content and candidate.content.parts) or ():
+        for part in parts:
             if part.inline_data and not part.thought:
                 contents.append(Content.from_data(part.inline_data.data, part.inline_data.mime_type))
                 _keep_signature(contents[-1], part)
+
+    def _code(self, part: Any) -> Content:
+        if code := part.executable_code:
+            self._code_id = f"code_{secrets.token_hex(12)}"
+            inputs = [Content.from_text(code.code or "")]
+            content = Content.from_code_interpreter_tool_call(call_id=self._code_id, inputs=inputs)
+        else:
+            result = part.code_execution_result
+            status = "completed" if result.outcome in (None, "OUTCOME_OK") else "failed"
+            outputs = [Content.from_text(result.output or "")]
+            content = Content.from_code_interpreter_tool_result(call_id=self._code_id, outputs=outputs, status=status)
+        content.raw_representation = part
+        _keep_signature(content, part)
+        return content
 
     def _sources(self, grounding: Any) -> list[Annotation]:
         if not (grounding and grounding.grounding_chunks):
@@ -116,10 +142,23 @@ class Gemini(Provider):
             for each in message.contents
             if each.type == "function_call" and not is_call(each) and each.raw_representation is None
         }
-        return [_signed(message, lost) if message.role == "assistant" else message for message in messages]
+        return [
+            _signed(_code_as_text(message), lost) if message.role == "assistant" else message for message in messages
+        ]
 
     def hook(self, client: Any, quirks: Collection[str]) -> None:
         framework.edit_messages(client, _sign_parts)
+
+
+def _code_as_text(message: Message) -> Message:
+    """The framework's client would leave out code that was run, and its output."""
+    contents = []
+    for content in message.contents:
+        if not content.type.startswith("code_interpreter_"):
+            contents.append(content)
+        elif text := "".join(each.text or "" for each in content.inputs or hosted.outputs_of(content)):
+            contents.append(Content.from_text(text, additional_properties=content.additional_properties))
+    return with_contents(message, contents)
 
 
 def _signed(message: Message, lost: Collection[str | None]) -> Message:
