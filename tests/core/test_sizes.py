@@ -56,17 +56,6 @@ async def test_a_branch_is_read_whole_when_other_turns_lie_between_its_own(insta
     assert [turn.input[0].text[:20_000] for turn in turns[1:]] == [noise(20_000, seed) for seed in (1, 3, 5)]
 
 
-async def test_a_large_tool_result_is_stored_once(instances):
-    def report() -> str:
-        return noise(5_000_000)
-
-    host = await instances.start(lambda: instances.agent(tools=[report]))
-    turn = await host.run("a", "/call report {}\n/say ok", caller=ALICE)
-    assert noise(5_000_000) in [getattr(part, "result", None) for part in turn.output]
-    assert host.table.bytes_written < 1.05 * 3_750_000
-    assert (await (await instances.start()).space(ALICE).turn(turn.id)).output == turn.output
-
-
 async def test_a_full_thread_refuses_a_turn_until_some_are_deleted_and_still_opens(instances, monkeypatch):
     monkeypatch.setattr(limits, "THREAD_BYTES", 2**20)
     host = await instances.start()

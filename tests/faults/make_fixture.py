@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 from agentfn import Reply, TurnFailed
-from agentfn.threads import codec, state
+from agentfn.threads import codec, large_texts, state
 from tests.faults.approvals import with_inbox
 from tests.faults.clients import caller
 from tests.faults.world import WITH_KEY, Fault, Gone, World, live
@@ -36,7 +36,8 @@ async def _ended(host):
         await say("three")
     branch = await say("aside", parent=first.id)
     answered = await say("paid x refund", thread="answered")
-    await say(None, thread="answered", answers={answered.pauses[0].id: True})
+    with mock.patch.object(large_texts, "SMALLEST", 12):
+        await say(None, thread="answered", answers={answered.pauses[0].id: True})
     approval = await say("unpaid x refund", thread="approval")
     workflow = await host.run("review", "essay", caller=ALICE)
     await say("gone", thread="swept")

@@ -12,7 +12,7 @@ from dataclasses import replace
 from unittest import mock
 
 from agentfn import AgentfnError, Reply
-from agentfn.threads import codec, state, thread
+from agentfn.threads import codec, large_texts, state, thread
 from agentfn.threads.records import UPKEEP
 from tests.faults.audit import audit
 from tests.faults.clients import Clients
@@ -208,12 +208,13 @@ class Simulation:
     def _small_limits(self):
         """Store values as if they were large and threads as if they were long, which would be too slow for real."""
 
-        def split(key, value, write_id, outline):
+        def split(key, value, *rest):
             with mock.patch.object(codec, "MAX_VALUE_BYTES", -(-len(value) // self.random.choice((1, 2, 4)))):
-                return codec.split(key, value, write_id, outline)
+                return codec.split(key, value, *rest)
 
         with (
             mock.patch.multiple(thread, split=split, LARGE=self.random.choice((0, 600, thread.LARGE))),
+            mock.patch.object(large_texts, "SMALLEST", self.random.choice((12, large_texts.SMALLEST))),
             mock.patch.multiple(state, _LARGEST_INLINE=0, _LONGEST_CHAIN=3),
         ):
             yield

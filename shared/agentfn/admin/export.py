@@ -11,10 +11,8 @@ import msgspec
 from agentfn.errors import Invalid, NotFound
 from agentfn.ids import LAST_POSITION
 from agentfn.memory_share import make_room
-from agentfn.tables import MAX_VALUE_BYTES
 from agentfn.threads import views
 from agentfn.threads.addresses import turn_ref
-from agentfn.threads.codec import chunk_keys
 from agentfn.threads.listing import listed
 from agentfn.threads.metadata import read_metadata
 from agentfn.threads.owner import Owner, is_collection, parse_index_key
@@ -105,8 +103,7 @@ async def _turns(thread: Thread, head: Head, below: int) -> AsyncIterator[tuple[
     waiting = sorted((e for e in head.open if not e.hidden and e.position < below), key=lambda e: e.position)
     async for rows in thread.store.scan(thread.partition, "b", turn_key(min(below, LAST_POSITION)), _AT_ONCE):
         for stored in rows:
-            await make_room(len(chunk_keys(stored.key, stored.value)) * MAX_VALUE_BYTES)
-            row = await thread.decode(stored, TurnRow)
+            row = await thread.decode(stored, TurnRow, make_room)
             while waiting and waiting[-1].position >= row.position:
                 if (entry := waiting.pop()).position > row.position:
                     yield entry.position, await read_turn(thread, entry)

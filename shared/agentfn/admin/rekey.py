@@ -137,10 +137,11 @@ async def _rekey_small_rows(thread: Thread, after: str) -> tuple[int, list[str],
             if chunked or len(value or b"") > MAX_VALUE_BYTES:
                 large.append(row.key)
             elif value:
-                puts.append(Put(row.key, value))
-                if (room := room - len(value)) < 0:
-                    last = row.key
+                if (room := room - len(value)) < 0 and puts:
+                    last = puts[-1].key
+                    large = [key for key in large if key < last]
                     break
+                puts.append(Put(row.key, value))
         return Change(head, puts) if head and puts else None
 
     await thread.change(decide)

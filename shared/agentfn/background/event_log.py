@@ -11,7 +11,7 @@ from agentfn.errors import Unavailable
 from agentfn.tables import Put, Write
 from agentfn.threads.codec import chunk_keys
 from agentfn.threads.lease import Lease
-from agentfn.threads.records import Blob, Progress, events_key, progress_key
+from agentfn.threads.records import Events, Progress, events_key, progress_key
 from agentfn.turn import Part, Restarted
 
 FLUSH_SECONDS = 0.2
@@ -58,8 +58,8 @@ class EventLog:
 
     async def remainder(self) -> tuple[list[Write], int]:
         """The writes for the last batch, to go with the commit, and the number of batches with it."""
-        self.stop_flushing()
-        async with self._lock:
+        async with self._lock:  # A flush that is under way finishes, so that nothing is written twice.
+            self.stop_flushing()
             await self._settle()
             writes = await self._stage()
             return writes, self._stored + bool(writes)
@@ -78,8 +78,9 @@ class EventLog:
             self._cut, self._waiting = msgspec.json.encode(coalesce(self._waiting)), []
         if self._cut is None:
             return []
-        key = events_key(self._lease.entry.position, self._stored)
-        return await self._lease.thread.stage(key, Blob(data=self._cut), self._lease.check)
+        lease, key = self._lease, events_key(self._lease.entry.position, self._stored)
+        await lease.store_texts(self._cut)
+        return await lease.thread.stage(key, Events(data=self._cut), lease.check, lease.texts)
 
     async def _write(self, batch: list[Write], progress: Sequence[Write]) -> None:
         if batch or progress:

@@ -33,6 +33,7 @@ from agentfn.targets.output import Output
 from agentfn.threads import outbox, views
 from agentfn.threads.addresses import address_of, parse_address
 from agentfn.threads.ending import Lost, end_without_holder, extra_of, without_expired
+from agentfn.threads.large_texts import read_texts
 from agentfn.threads.lease import Lease, with_entry
 from agentfn.threads.records import (
     Head,
@@ -204,6 +205,7 @@ class _ToStore(Listener):
             attempt.request = with_fields(attempt.request, input=input, follow_ups=follow_ups)
         if entry.events or entry.attempts > 1:
             attempt.progress = progress = await thread.get(progress_key(entry.position), Progress)
+            self._lease.texts = await read_texts(thread, entry.position)
             earlier = await read_events(thread, entry.position, 0, entry.events)
             self.output.resume(earlier, progress.parts if progress else 0)
             if progress:

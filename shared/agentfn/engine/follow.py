@@ -10,12 +10,10 @@ from agentfn.clock import poll_delays
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
 from agentfn.errors import AgentfnError, Unavailable
-from agentfn.memory_share import SMALL_BYTES, make_room
-from agentfn.tables import MAX_VALUE_BYTES, Row
+from agentfn.memory_share import make_room
 from agentfn.threads import views
 from agentfn.threads.addresses import turn_ref
-from agentfn.threads.codec import chunk_keys
-from agentfn.threads.records import Blob, Open, TurnRow, events_key
+from agentfn.threads.records import Events, Open, TurnRow, events_key
 from agentfn.threads.thread import Thread, no_such_turn, thread_changed
 from agentfn.turn import Ended, Event, Part, Restarted, Turn
 
@@ -35,19 +33,8 @@ async def read_events(thread: Thread, position: int, start: int, end: int) -> li
         if len(rows) != count:  # The turn was edited or deleted, and its events with it.
             raise thread_changed()
         for row in rows:
-            events += _events(await _batch_in(thread, row))
+            events += _events((await thread.decode(row, Events, make_room)).data)
     return events
-
-
-async def _batch_in(thread: Thread, row: Row) -> bytes:
-    if chunks := len(chunk_keys(row.key, row.value)):
-        await make_room(chunks * MAX_VALUE_BYTES)
-    data = (await thread.decode(row, Blob)).data
-    if chunks or (size := len(data)) < SMALL_BYTES:
-        return data
-    del data  # It was small only while compressed, and is not to be held during the wait.
-    await make_room(size)
-    return (await thread.decode(row, Blob)).data
 
 
 async def follow(

@@ -72,6 +72,14 @@ class Codec:
         except (zstandard.ZstdError, ValueError, RecursionError):
             raise _damaged() from None
 
+    def size_of(self, partition: str, key: str, value: bytes) -> int:
+        """How many bytes the value has once it is decompressed."""
+        body = self._open(partition, key, value)
+        try:
+            return zstandard.frame_content_size(body) if value[1] & _COMPRESSED else len(body)
+        except zstandard.ZstdError:
+            raise _damaged() from None
+
     def reseal(self, partition: str, key: str, value: bytes) -> bytes | None:
         """The value encrypted with the newest key, or `None` if it already is."""
         if self._key_id is None or (value[1] & _ENCRYPTED and value[2 : 2 + _KEY_ID] == self._key_id):
@@ -119,9 +127,11 @@ def _flags(value: bytes) -> int:
     return value[1]
 
 
-def split(key: str, value: bytes, write_id: str, outline: bytes = b"") -> tuple[bytes, dict[str, bytes]]:
-    """What goes in the row, and the chunk rows that it points at if the value is too large or has an outline."""
-    if len(value) <= MAX_VALUE_BYTES and not outline:
+def split(
+    key: str, value: bytes, write_id: str, outline: bytes = b"", largest: int = MAX_VALUE_BYTES
+) -> tuple[bytes, dict[str, bytes]]:
+    """What goes in the row, and the chunk rows that it points at if the value is over `largest` or has an outline."""
+    if len(value) <= min(largest, MAX_VALUE_BYTES) and not outline:
         return value, {}
     starts = range(0, len(value), MAX_VALUE_BYTES)
     prefix = f"{chunks_prefix(key)}{write_id}."

@@ -13,6 +13,7 @@ from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Write
 from agentfn.threads.activity import listed_as_active
 from agentfn.threads.ending import Lost, empty_row, end_expired, end_turn, put_row, without_entry
+from agentfn.threads.large_texts import store_texts
 from agentfn.threads.records import Head, Open, TurnRow, Unfinished, turn_key, unfinished_key
 from agentfn.threads.removal import sweep
 from agentfn.threads.thread import Change, Thread
@@ -33,6 +34,8 @@ class Lease:
         self.ref = TurnRef(thread.id, entry.position, entry.nonce)
         self.usage: Callable[[], Usage] = lambda: entry.usage
         """Gives the tokens that the turn has used so far. Each renewal stores them."""
+        self.texts: dict[str, bytes] = {}
+        """The turn's large texts that have rows of their own, by key."""
         self._made_thread = made_thread
         self._store = thread.store
         self._heartbeat: Heartbeat | None = None
@@ -51,6 +54,10 @@ class Lease:
             return self.renewed(head, writes, **fields)
 
         await self.thread.change(decide)
+
+    async def store_texts(self, data: bytes) -> None:
+        """Store the large strings in this JSON, so that the turn's other rows need not repeat them."""
+        await store_texts(self.thread, self.entry.position, data, self.texts, self.check)
 
     def renewed(self, head: Head | None, writes: Sequence[Write] = (), **fields: Any) -> Change:
         expires = self._store.clock.now() + self._store.settings.lease_seconds
@@ -119,7 +126,7 @@ class Lease:
 
     async def commit(self, row: TurnRow, state: bytes, writes: Sequence[Write], title: str) -> None:
         """End the turn as completed or paused."""
-        staged = await self.thread.stage(turn_key(row.position), row, self.check)
+        staged = await self.thread.stage(turn_key(row.position), row, self.check, self.texts)
 
         async def decide(head: Head | None) -> Change:
             head = replace(self.check(head), active=active) if active else self.check(head)
@@ -137,7 +144,8 @@ class Lease:
     async def fail(self, error: AgentfnError | None, record: Unfinished | None, **fields: Any) -> TurnRow:
         """End the turn as failed or, with no error, as cancelled."""
         rows: list[TurnRow] = []
-        staged = await self.thread.stage(unfinished_key(self.entry.position), record, self.check) if record else []
+        key = unfinished_key(self.entry.position)
+        staged = await self.thread.stage(key, record, self.check, self.texts) if record else []
 
         async def decide(head: Head | None) -> Change:
             head = self.check(head)

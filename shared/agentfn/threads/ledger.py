@@ -1,6 +1,7 @@
 """The ledger: the first answer to each pause, and each approved tool call that has started. It spans all branches."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -13,7 +14,7 @@ from agentfn.tables import Delete, Insert, Put, Write
 from agentfn.threads.claim import Repeat, runs_again
 from agentfn.threads.ending import Lost, without_expired
 from agentfn.threads.lease import Lease
-from agentfn.threads.records import EFFECTS, Answered, Effect, Head
+from agentfn.threads.records import EFFECTS, Answered, Effect, Head, chunks_prefix
 from agentfn.threads.retries import retry_for
 from agentfn.threads.thread import Change, Thread
 
@@ -236,17 +237,25 @@ class Ledger:
     async def finish(self, identity: str, result: bytes, failed: bool) -> None:
         """Store the call's result, even if this attempt has lost the turn. Only a delete prevents that."""
         thread, entry, key = self._thread, self._lease.entry, _effect_key(identity)
+        is_deleted = False
 
-        async def decide(head: Head | None) -> Change:
+        async def decide(head: Head | None) -> Change | None:
+            nonlocal is_deleted
             head = self._same_thread(head)
-            if not head.entry(entry.position) and (found := await thread.get(key, Effect)) and found.result:
-                raise Lost  # The turn has ended and been deleted, which put a note in the result's place.
-            return Change(head, staged)
+            # If the turn has ended and been deleted, a note has taken the result's place.
+            found = None if head.entry(entry.position) else await thread.get(key, Effect)
+            is_deleted = found is not None and found.holder != entry.holder
+            return None if is_deleted else Change(head, staged)
 
         effect = Effect(position=entry.position, holder=entry.holder or "", result=result, failed=failed)
         with retry_for(thread.store.settings.lease_seconds):
-            staged = await thread.stage(key, effect, self._same_thread)
+            with contextlib.suppress(Lost):  # The turn has ended, so the ledger alone will hold the result.
+                await self._lease.store_texts(result)
+            staged = await thread.stage(key, effect, self._same_thread, self._lease.texts)
             await thread.change(decide)
+        if is_deleted:
+            await thread.remove(chunks_prefix(key), self._same_thread)
+            raise Lost
 
     async def outcome(self, identity: str) -> Effect | None:
         return await self._thread.get(_effect_key(identity), Effect)

@@ -1,5 +1,6 @@
 """Reading a thread's turns as callers see them."""
 
+from agentfn.memory_share import make_room
 from agentfn.threads import views
 from agentfn.threads.records import Job, Open, TurnRow, job_key
 from agentfn.threads.thread import Thread, no_such_turn
@@ -13,7 +14,7 @@ async def read_turn(thread: Thread, found: Open | TurnRow | None) -> Turn:
         raise no_such_turn()
     if isinstance(found, TurnRow):
         return views.ended_turn(thread.id, head.target or "", found)
-    job = await thread.get(job_key(found.position), Job) if found.background else None
+    job = await thread.get(job_key(found.position), Job, make_room) if found.background else None
     return views.open_turn(thread.id, head, found, job)
 
 

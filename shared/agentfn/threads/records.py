@@ -68,6 +68,18 @@ def state_key(position: int) -> str:
     return f"s{position:05x}"
 
 
+def texts_prefix(position: int) -> str:
+    return f"v{position:05x}"
+
+
+def text_key(position: int, token: str, size: int) -> str:
+    return f"{texts_prefix(position)}.{token}-{size:x}"
+
+
+def text_size(key: str) -> int:
+    return int(key.rpartition("-")[2], 16)
+
+
 def chunks_prefix(key: str) -> str:
     return f"x{key}."
 
@@ -433,8 +445,14 @@ class SharedValue(Record, frozen=True, kw_only=True):
     expires: float | None = None
 
 
+class Events(Record, frozen=True, kw_only=True):
+    """One batch of a background turn's events."""
+
+    data: bytes
+
+
 class Blob(Record, frozen=True, kw_only=True):
-    """A batch of events, a large patch, a thread's metadata or private value, or the cursor of the daily upkeep."""
+    """A large text or patch, a thread's metadata or private value, or the state of some upkeep."""
 
     data: bytes
 

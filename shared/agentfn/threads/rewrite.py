@@ -12,6 +12,7 @@ from agentfn.messages import encode_messages
 from agentfn.tables import Put, Write
 from agentfn.threads.codec import chunks_of
 from agentfn.threads.ending import end_without_holder, extra_of
+from agentfn.threads.large_texts import read_texts
 from agentfn.threads.ledger import DECLINED, ROWS_A_BATCH, Verdict, already_answered, answer_row, has_answer
 from agentfn.threads.records import (
     EFFECTS,
@@ -25,11 +26,12 @@ from agentfn.threads.records import (
     resolutions_prefix,
     scratch_prefix,
     state_key,
+    texts_prefix,
     turn_key,
     unfinished_key,
 )
 from agentfn.threads.removal import sweep
-from agentfn.threads.sizes import content_bytes, outline_of
+from agentfn.threads.sizes import LARGE, content_bytes, outline_of, weight
 from agentfn.threads.thread import Change, Check, Thread, no_such_turn, thread_changed
 from agentfn.turn import Usage
 
@@ -111,9 +113,11 @@ async def edit(thread: Thread, ref: TurnRef, change: Callable[[TurnRow], TurnRow
 
     async def plan(row: TurnRow) -> _Plan:
         new = replace(change(row), events=0, edits=())
+        unneeded = [events_prefix(ref.position)] if row.background else []
         if new.output != row.output:
             await _forget_results(thread, ref, check)
-        return _Plan(new, unneeded=[events_prefix(ref.position)] if row.background else [])
+            unneeded.append(texts_prefix(ref.position))
+        return _Plan(new, unneeded=unneeded)
 
     await _rewrite(thread, ref, plan)
 
@@ -142,7 +146,9 @@ async def delete(thread: Thread, ref: TurnRef) -> None:
             dismissed=row.dismissed,
             blank=True,
         )
-        unneeded = [] if blank.patch else [state_key(position)]
+        unneeded = [texts_prefix(position)]
+        if not blank.patch:
+            unneeded.append(state_key(position))
         if not row.in_history:
             unneeded.append(unfinished_key(position))
         if row.referrals:
@@ -159,7 +165,8 @@ async def _forget_results(thread: Thread, ref: TurnRef, check: Check) -> None:
     note = Effect(position=ref.position, holder="", result=_DELETED_RESULT)
     async for rows in thread.store.scan(thread.partition, EFFECTS, page=25):
         for row in rows:
-            if (await thread.decode(row, Effect)).position == ref.position:
+            effect = thread.store.codec.decode(thread.partition, row.key, await thread.whole_value(row), Effect)
+            if effect.position == ref.position:
                 await thread.write([Put(row.key, thread.encode(row.key, note))], check)
                 await thread.remove(chunks_prefix(row.key), check)
 
@@ -202,8 +209,9 @@ async def _apply(thread: Thread, plan: _Plan, old_size: int, revision: int, chec
             raise _Stale("The turn changed meanwhile.")
         return head
 
-    key = turn_key(plan.row.position)
-    staged = await thread.stage(key, plan.row, unchanged)
+    key, has_texts = turn_key(plan.row.position), texts_prefix(plan.row.position) not in plan.unneeded
+    texts = await read_texts(thread, plan.row.position) if has_texts and weight(plan.row) > LARGE else None
+    staged = await thread.stage(key, plan.row, unchanged, texts)
     pointer = chunks_of(key, staged[0].value) if isinstance(staged[0], Put) else None
     prefixes = (*plan.unneeded, *map(chunks_prefix, (key, *plan.unneeded)))
     litter = Leftovers(prefixes=prefixes, keep=pointer[0] if pointer else None)

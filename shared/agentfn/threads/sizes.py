@@ -53,6 +53,7 @@ def outline_of(row: TurnRow) -> Outline:
         failure=row.failure,
         label=row.label,
         background=row.background,
+        abandoned=row.abandoned,
         dismissed=row.dismissed,
         blank=row.blank,
         merged=row.merged,

@@ -1,7 +1,7 @@
 """One thread's partition: reading its rows, and the conditional write that every change goes through."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,7 +13,8 @@ from agentfn.ids import LAST_POSITION
 from agentfn.tables import MAX_BATCH_BYTES, MAX_VALUE_BYTES, Delete, Insert, Put, Refused, Replace, Row, Write
 from agentfn.threads.chunks import whole_values
 from agentfn.threads.codec import chunk_keys, chunks_of, outline_in, split
-from agentfn.threads.records import HEAD, Head, Record, TurnRow, turn_key
+from agentfn.threads.placeholders import placeholders_in, with_placeholders, with_texts
+from agentfn.threads.records import HEAD, Blob, Head, Record, TurnRow, text_size, turn_key
 from agentfn.threads.retries import Retries, retry_for
 from agentfn.threads.sizes import LARGE, Outline, outline_of, weight
 from agentfn.threads.store import CACHE_BYTES, Seen, ThreadStore, TurnCache
@@ -46,6 +47,8 @@ class Change:
 Decide = Callable[[Head | None], Awaitable[Change | None]]
 Check = Callable[[Head | None], Head]
 """Returns the head if the writer may still write, and raises if not."""
+Room = Callable[[int], Awaitable[None]]
+"""Waits until there is memory for this many more bytes."""
 
 
 def no_such_thread() -> NotFound:
@@ -154,14 +157,21 @@ class Thread:
             self.weigh()
         if (stored := rows.get(position)) is None:
             return cache.turns.get(position)  # Another task that shares this handle may have opened it.
-        if outline := outline_in(stored.value):
-            row = self.store.codec.decode(self.partition, stored.key, outline, Outline)
-        else:
+        if (row := self._outline_in(stored)) is None:
             cache.keep(row := await self.decode(stored, TurnRow))
             rows.pop(position, None)
             if weight(row) > LARGE or not rows:
                 self.weigh()
         return row if row.generation == cache.generation else None
+
+    async def read_outline(self, position: int) -> TurnRow | None:
+        """As `outline`, but as it is in the store now, and of any generation."""
+        rows = await self.store.read(self.partition, turn_key(position), turn_key(position), 1)
+        return (self._outline_in(rows[0]) or await self.decode(rows[0], TurnRow)) if rows else None
+
+    def _outline_in(self, row: Row) -> Outline | None:
+        value = outline_in(row.value)
+        return self.store.codec.decode(self.partition, row.key, value, Outline) if value else None
 
     async def whole(self, turns: Sequence[TurnRow]) -> list[TurnRow]:
         """These turns, which `outline` gave, each with its content."""
@@ -178,7 +188,7 @@ class Thread:
         async for value in whole_values(self.store, rows):
             if value is None:
                 raise thread_changed()
-            row = self.store.codec.decode(self.partition, next(keys), value, TurnRow)
+            row = await self._with_texts(self.store.codec.decode(self.partition, next(keys), value, TurnRow))
             cache.keep(found.setdefault(row.position, row))
         self.weigh()
         return [found.get(row.position, row) for row in turns] if found else list(turns)
@@ -195,12 +205,30 @@ class Thread:
             return no_such_thread()
         return broken_chain() if head.revision == cache.revision else thread_changed()
 
-    async def get(self, key: str, kind: type[R]) -> R | None:
+    async def get(self, key: str, kind: type[R], room: Room | None = None) -> R | None:
         rows = await self.store.read(self.partition, key, key, 1)
-        return await self.decode(rows[0], kind) if rows else None
+        return await self.decode(rows[0], kind, room) if rows else None
 
-    async def decode(self, row: Row, kind: type[R]) -> R:
-        return self.store.codec.decode(self.partition, row.key, await self.whole_value(row), kind)
+    async def decode(self, row: Row, kind: type[R], room: Room | None = None) -> R:
+        """The whole record. `room` is asked before each step that makes it larger."""
+        if room:
+            await room(stored := len(chunk_keys(row.key, row.value)) * MAX_VALUE_BYTES)
+        value = await self.whole_value(row)
+        if room:
+            await room(self.store.codec.size_of(self.partition, row.key, value) - stored)
+        return await self._with_texts(self.store.codec.decode(self.partition, row.key, value, kind), room)
+
+    async def _with_texts(self, record: R, room: Room | None = None) -> R:
+        if not (keys := placeholders_in(record)):
+            return record
+        if room:
+            await room(sum(map(text_size, keys)))
+        texts = {}
+        for key in dict.fromkeys(keys):
+            if (text := await self.get(key, Blob)) is None:  # The turn has been edited or deleted since it was read.
+                raise thread_changed()
+            texts[key] = text.data
+        return with_texts(record, texts)
 
     async def whole_value(self, row: Row) -> bytes:
         """A row's value, gathered from its chunks if it has any."""
@@ -215,19 +243,27 @@ class Thread:
         """The value of a row that is always small."""
         return self.store.codec.encode(self.partition, key, record)
 
-    async def stage(self, key: str, record: Record, check: Check) -> list[Write]:
-        """The writes that store a record of any size. If it has too many chunks for one batch, some are written now."""
+    async def stage(
+        self, key: str, record: Record, check: Check, texts: Mapping[str, bytes] | None = None
+    ) -> list[Write]:
+        """The writes that store a record of any size. If it has too many chunks for one batch, some are written now.
+
+        `texts` are those of the record's turn that have rows of their own.
+        """
         outline = b""
         if isinstance(record, TurnRow) and weight(record) > LARGE:
             outline = self.encode(key, outline_of(record))
-        return await self.stage_value(key, self.encode(key, record), check, outline)
+        value = self.encode(key, with_placeholders(record, texts) if texts else record)
+        return await self.stage_value(key, value, check, outline)
 
     async def stage_value(self, key: str, value: bytes, check: Check, outline: bytes = b"") -> list[Write]:
-        value, chunks = split(key, value, self.store.clock.token(8), outline)
+        # A commit has up to three staged values: the turn, its state and its last events.
+        with_row = self.store.batch_bytes // 4 if self.store.batch_bytes else _CHUNKS_WITH_ROW * MAX_VALUE_BYTES
+        value, chunks = split(key, value, self.store.clock.token(8), outline, with_row)
         puts = [Put(*chunk) for chunk in chunks.items()]
         # A batch also holds the head.
         a_batch = max(1, (self.store.batch_bytes or MAX_BATCH_BYTES) // MAX_VALUE_BYTES - 1)
-        while len(puts) > min(_CHUNKS_WITH_ROW, a_batch - 1):
+        while len(puts) > _CHUNKS_WITH_ROW or sum(len(put.value) for put in puts) > with_row:
             await self.write(puts[:a_batch], check)
             del puts[:a_batch]
         return [Put(key, value), *puts]

@@ -7,6 +7,7 @@ import msgspec
 
 from agentfn.errors import NotFound
 from agentfn.ids import TurnRef
+from agentfn.memory_share import make_room
 from agentfn.threads.records import Head, Unfinished, unfinished_key
 from agentfn.threads.thread import Thread, no_such_turn
 from agentfn.turn import Part, Turn
@@ -17,7 +18,7 @@ _parts = msgspec.json.Decoder(list[Part]).decode
 async def with_record(thread: Thread, position: int, turn: Turn) -> Turn:
     """The turn with its input, output so far and cause, if it did not finish and kept them."""
     wanted = turn.stored and turn.status in ("failed", "cancelled") and not turn.merged
-    if not wanted or (record := await thread.get(unfinished_key(position), Unfinished)) is None:
+    if not wanted or (record := await thread.get(unfinished_key(position), Unfinished, make_room)) is None:
         return turn
     return replace(turn, encoded_input=record.input, output=_parts(record.output), cause=record.cause or None)
 

@@ -1,14 +1,17 @@
+import asyncio
 import base64
 import json
 from types import SimpleNamespace
 
 import pytest
+from agent_framework import ContextProvider
 
 from agentfn.backends import pacing
+from agentfn.background import event_log
 from agentfn.errors import SetupError, Unavailable
 from agentfn.tables import MAX_BATCH_BYTES, MAX_BATCH_ROWS, MAX_VALUE_BYTES, Delete, Put, Refused
 from tests.core.tables.stores import Cloud, table_of
-from tests.support.hosts import ALICE, Instances
+from tests.support.hosts import ALICE, Instances, working
 from tests.support.rows import noise
 
 BATCH = [Put("a", b""), Put("b", b"")]
@@ -124,9 +127,18 @@ def waits(monkeypatch):
     return waited
 
 
-async def test_no_transaction_of_a_large_turn_or_its_delete_passes_a_partitions_rate(moto, model, waits):
+class Notes(ContextProvider):
+    async def after_run(self, *, state, **_):
+        state["notes"] = noise(330_000, 1)
+
+
+async def test_no_transaction_of_a_large_turn_or_its_delete_passes_a_partitions_rate(moto, model, waits, monkeypatch):
+    def report() -> str:
+        return noise(250_000, 2)
+
+    monkeypatch.setattr(event_log.EventLog, "_keep_flushing", lambda _: asyncio.Event().wait())
     instances, sizes, units = Instances(moto.store_env(), model), {}, []
-    host = await instances.start()
+    host = await instances.start(lambda: instances.agent(tools=[report], context_providers=[Notes("notes")]))
     write = host.table.write
 
     async def priced(partition, batch):
@@ -138,9 +150,13 @@ async def test_no_transaction_of_a_large_turn_or_its_delete_passes_a_partitions_
     host.table.write = priced
     await host.run("a", noise(2_000_000), caller=ALICE, thread="t")
     await host.space(ALICE).delete_thread("t")
+    # Its state and its events each nearly fill a row, and both are due in its commit.
+    turn = await host.run("a", "/call report {}\n/call report {}\n/say ok", caller=ALICE, background=True)
+    async with working(host):
+        assert (await host.space(ALICE).follow(turn.id).result()).text == "ok"
     await instances.close()
     assert sum(units) > 5000
-    assert max(units) < 1000
+    assert max(units) < 600
 
 
 async def test_large_writes_keep_to_a_partitions_rate_and_hold_up_no_other(waits):
