@@ -233,6 +233,37 @@ def edit_messages(client: Any, edit: Callable[[Any, Any], None], before: Callabl
     setattr(client, name, edited)
 
 
+def convert_texts_alike(client: Any) -> None:
+    """Have this OpenAI client convert one message of plain text for each speaker, and copy the result for the others.
+
+    Converting each would be a quarter of a turn's CPU on a long thread. A client with conversion code of the app's
+    own is left alone, since that code may depend on the text.
+    """
+    is_stock = type(client).__module__.partition(".")[0] in ("agent_framework_openai", "agentfn")
+    if not is_stock or getattr(client, "message_preparer", None):
+        return
+    prepare, first = client._prepare_message_for_openai, dict[tuple[str, str | None], dict[str, Any]]()
+
+    def converted(message: Message, **keywords: Any) -> Any:
+        if (text := _only_text(message)) is None:
+            return prepare(message, **keywords)
+        if (item := first.get(speaker := (message.role, message.author_name))) is None:
+            item = first[speaker] = prepare(message, **keywords)[0]
+        # Chat Completions has the text as a string, and Responses in a list of one part.
+        content = item["content"]
+        return [{**item, "content": text if isinstance(content, str) else [{**content[0], "text": text}]}]
+
+    client._prepare_message_for_openai = converted
+
+
+def _only_text(message: Message) -> str | None:
+    if len(message.contents) != 1 or message.role not in ("user", "assistant"):
+        return None
+    only, properties = message.contents[0], message.additional_properties
+    has_more = only.annotations or only.additional_properties or len(properties) > (ATTRIBUTION in properties)
+    return None if has_more or only.type != "text" else only.text or None
+
+
 def see_replies(client: Any, see: Callable[[Any], None]) -> None:
     """Show `see` each unstreamed reply of the SDK before this OpenAI or Anthropic client reads it."""
     name = _method_of(client, "_parse_response_from_openai", "_process_message")

@@ -230,6 +230,7 @@ class ChatCompletions(Provider):
         client.client = mending_streams(client.client)
         if not (client.response_parser and client.message_preparer):  # With both, the app sees to this itself.
             framework.edit_messages(client, edit_message, before=_without_reasoning)
+        framework.convert_texts_alike(client)
 
 
 def _alternating(sent: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -139,6 +139,7 @@ class Responses(Provider):
 
         framework.edit_requests(client, edit_request)
         framework.edit_messages(client, edit_message)
+        framework.convert_texts_alike(client)
         framework.see_replies(client, require_reply)
 
 
