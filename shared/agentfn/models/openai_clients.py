@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from agent_framework import BaseChatClient
 from agent_framework_openai import OpenAIChatClient, OpenAIChatCompletionClient
-from openai import AsyncAzureOpenAI, AsyncOpenAI, DefaultAsyncHttpxClient
+from openai import AsyncAzureOpenAI, AsyncOpenAI, DefaultAsyncHttpxClient, Omit
 
 from agentfn.errors import SetupError
 from agentfn.models.pool import PoolPerLoop
@@ -15,6 +15,8 @@ from agentfn.models.service import ModelService
 
 _AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
 _FOUNDRY_SCOPE = "https://ai.azure.com/.default"
+_STATISTICS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+"""Headers in which the SDK describes this machine. Each is checked and copied several times in every call."""
 
 
 def chat_client(service: ModelService) -> BaseChatClient[Any]:
@@ -42,22 +44,25 @@ class _ChatCompletionsClient(_StoresNothing, OpenAIChatCompletionClient[Any]):
 
 @functools.lru_cache(maxsize=8)
 def _sdk_client(service: ModelService) -> AsyncOpenAI:
+    common: dict[str, Any] = {
+        "base_url": service.base_url,
+        "http_client": PoolPerLoop(DefaultAsyncHttpxClient),
+        "default_headers": {f"X-Stainless-{name}": Omit() for name in _STATISTICS},
+    }
     if service.kind == "azure":
         return AsyncAzureOpenAI(
-            base_url=service.base_url,
             api_version=service.api_version,
             api_key=service.api_key,
             azure_ad_token_provider=None if service.api_key else _managed_identity(service.client_id, _AZURE_SCOPE),
-            http_client=PoolPerLoop(DefaultAsyncHttpxClient),
+            **common,
         )
     signs_in = service.kind == "foundry" and not service.api_key
     return AsyncOpenAI(
-        base_url=service.base_url,
         # The SDK insists on a key, which a local server has no use for.
         api_key=_managed_identity(service.client_id, _FOUNDRY_SCOPE) if signs_in else service.api_key or "none",
         organization=service.organization,
         project=service.project,
-        http_client=PoolPerLoop(DefaultAsyncHttpxClient),
+        **common,
     )
 
 

@@ -1,7 +1,6 @@
 """The HTTP client under every SDK client that `model_client()` makes."""
 
 import asyncio
-import functools
 import ssl
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
@@ -29,8 +28,8 @@ class PoolPerLoop(httpx2.AsyncClient):
             transport=httpx2.AsyncBaseTransport(), trust_env=False, timeout=_TIMEOUT, follow_redirects=True
         )
         # Loading the trusted certificates takes 20 ms, so all pools share them.
-        tls = functools.cache(httpx2.create_ssl_context)
-        self._make_pool: Callable[[], httpx2.AsyncClient] = lambda: make_pool(verify=tls())
+        tls = httpx2.create_ssl_context()
+        self._make_pool: Callable[[], httpx2.AsyncClient] = lambda: make_pool(verify=tls)
         self._pools: dict[asyncio.AbstractEventLoop, tuple[list[_Pool], AsyncGenerator[None, None]]] = {}
 
     async def send(self, request: httpx2.Request, **kwargs: Any) -> httpx2.Response:
