@@ -15,8 +15,8 @@ from mangum.types import ASGI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentfn import AgentfnError, Host, SetupError
-from agentfn_serve.asgi import asgi_app
-from agentfn_serve.process import collect_less_often, usable_seconds, widen_thread_pool
+from agentfn_serve.cloud import cloud_app
+from agentfn_serve.process import usable_seconds, widen_thread_pool
 
 Payload = dict[str, Any]
 
@@ -26,14 +26,13 @@ _TIMER_SECONDS = 50
 
 def lambda_handler(host: Host) -> Callable[[Payload, LambdaContext], Payload]:
     """A handler for HTTP requests, for SQS batches of background turns, and for a schedule."""
-    collect_less_often()
     # agentfn's own loggers are this one's children, so their lines become JSON with the request's id.
     logger = Logger(service="agentfn")
     # One loop for the instance's life, because open connections belong to it.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     widen_thread_pool(loop)
-    mangum = Mangum(_behind_gateway(asgi_app(host, platform="aws")), lifespan="off")
+    mangum = Mangum(_behind_gateway(cloud_app(host, "aws")), lifespan="off")
 
     def handler(event: Payload, context: LambdaContext) -> Payload:
         # Mangum takes the thread's current loop, which any `asyncio.run` in the user's code unsets.

@@ -12,20 +12,19 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentfn import Host
-from agentfn_serve.asgi import asgi_app
 from agentfn_serve.cli.app import load_host
-from agentfn_serve.process import collect_less_often, usable_seconds, widen_thread_pool
+from agentfn_serve.cloud import cloud_app
+from agentfn_serve.process import usable_seconds, widen_thread_pool
 
 
 def serve(host: Host) -> None:
     """Answers HTTP and nothing else. Lambda freezes an instance between requests, so no worker or timer runs here."""
-    collect_less_often()
     # Metrics are printed lines. Left in a buffer, the last turn's would be lost with the frozen instance.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     Logger(service="agentfn")
     uvicorn.run(
-        never_empty(within_deadline(_with_many_threads(asgi_app(host, platform="aws")))),
+        never_empty(within_deadline(_with_many_threads(cloud_app(host, "aws")))),
         port=int(host.settings.environ.get("AWS_LWA_PORT", "8080")),
         lifespan="off",
         ws="none",

@@ -11,9 +11,10 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from agentfn import Host
-from agentfn_serve.asgi import PROTOCOLS, asgi_app
+from agentfn_serve.asgi import PROTOCOLS
 from agentfn_serve.azure_streams import run_asgi
-from agentfn_serve.process import collect_less_often, widen_thread_pool
+from agentfn_serve.cloud import cloud_app
+from agentfn_serve.process import widen_thread_pool
 
 # Past `functionTimeout` in host.json, the host restarts the worker and every other turn on it.
 _WORK_SECONDS = 29 * 60
@@ -22,8 +23,7 @@ _TIMER_SECONDS = 50
 
 def function_app(host: Host) -> func.FunctionApp:
     """An app with one HTTP function for each protocol, a queue trigger for background turns, and a timer."""
-    collect_less_often()
-    asgi = asgi_app(host, platform="azure")
+    asgi = cloud_app(host, "azure")
     # agentfn authenticates every caller itself, and clients have nowhere to put a function key.
     app = func.FunctionApp(http_auth_level=func.AuthLevel.ANONYMOUS)
 

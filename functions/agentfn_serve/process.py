@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from weakref import WeakSet
 
 _DEFAULT_THREADS = 1000
@@ -10,9 +12,20 @@ _MARGIN_SECONDS = 2
 _widened: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
 
-def collect_less_often() -> None:
-    """By default, building a long history starts full collections, each of which walks every imported module."""
-    gc.set_threshold(10_000)
+@contextmanager
+def starting() -> Iterator[None]:
+    """Pause the garbage collector while modules are loaded, and afterwards keep it from ever walking them.
+
+    Imports make almost no garbage, and looking for it would take a tenth of the start. From then on the collector runs
+    less often than by default, when building one long history would set it off many times.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 def widen_thread_pool(loop: asyncio.AbstractEventLoop) -> None:

@@ -133,9 +133,11 @@ def test_an_unsafe_app_refuses_to_start_and_says_what_to_set(env, left_out):
         FunctionsHost({name: value for name, value in env.items() if not name.startswith(left_out)})
 
 
-def test_starting_imports_neither_fastapi_nor_the_other_cloud(env):
-    code = "import sys, function_app; print(*{'fastapi', 'botocore', 'mangum'} & set(sys.modules))"
-    assert not subprocess.check_output([sys.executable, "-c", code], env=child_environment(env), cwd=ROOT).strip()
+def test_starting_loads_the_sdks_that_a_turn_needs_and_neither_fastapi_nor_the_other_cloud(env):
+    code = "import gc, sys, function_app; assert gc.isenabled(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], env=child_environment(env), cwd=ROOT, text=True)
+    watched = {"openai", "azure.data.tables", "azure.storage.queue", "fastapi", "botocore", "mangum"}
+    assert watched & set(loaded.split()) == {"openai", "azure.data.tables"}
 
 
 def test_the_demo_model_is_refused_and_the_log_says_what_to_set(env):

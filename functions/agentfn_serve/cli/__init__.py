@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from agentfn_serve.process import collect_less_often
+from agentfn_serve.process import starting
 
 COMMANDS = {
     "serve": "Serve the app's agents and workflows, and run their background turns.",
@@ -22,7 +22,6 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    collect_less_often()
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="agentfn", description="Serves Microsoft Agent Framework agents and workflows."
@@ -31,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if argv and argv[0] == name:  # Only the command that runs is imported.
-            module = import_module(f"agentfn_serve.cli.{name}")
+            with starting():
+                module = import_module(f"agentfn_serve.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     if not argv:

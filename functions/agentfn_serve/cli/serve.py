@@ -15,7 +15,7 @@ from agentfn_serve.cli.app import add_app_argument, load_host
 from agentfn_serve.cli.listener import LimitedProtocol, listen
 from agentfn_serve.cli.worker import build_targets, keep_setting_up, try_setup, work_and_maintain
 from agentfn_serve.monitoring.logs import log_turns
-from agentfn_serve.process import widen_thread_pool
+from agentfn_serve.process import starting, widen_thread_pool
 from agentfn_serve.protocols import PROTOCOLS
 from agentfn_serve.telegram_settings import TelegramSettings
 
@@ -41,7 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
         run_with_reload(arguments)
         return
     log_turns()
-    host = load_host(arguments.app, or_demo=True)
+    with starting():
+        host = load_host(arguments.app, or_demo=True)
     authenticator = Authenticator(host.settings, host.authenticate, local=is_loopback(arguments.host))
     config = uvicorn.Config(
         build_app(host, authenticator),
@@ -81,7 +82,8 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         self._tasks.append(asyncio.create_task(self._authenticator.warm()))
-        await build_targets(self.host)
+        with starting():
+            await build_targets(self.host)
         if not await try_setup(self.host):
             self._tasks.append(asyncio.create_task(keep_setting_up(self.host)))
         await super().startup(sockets)
