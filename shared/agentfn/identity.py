@@ -25,6 +25,12 @@ class Caller:
             raise ValueError("A Caller needs an id that is a non-empty string.")
 
     @property
+    def display_name(self) -> str | None:
+        """What the caller's claims call it. Show it, and base no decision on it: people may choose their own."""
+        names = (self.claims.get(claim) for claim in ("name", "preferred_username", "email", "username"))
+        return next((name.strip()[:256] for name in names if isinstance(name, str) and name.strip()), None)
+
+    @property
     def room(self) -> str | None:
         """Where others hear the answer too, such as a group chat. A protocol names it in the claim `agentfn_room`."""
         room = self.claims.get("agentfn_room")

@@ -13,7 +13,7 @@ from agentfn.engine.line import look
 from agentfn.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable
 from agentfn.identity import Caller
 from agentfn.ids import THREAD_PREFIX, TurnRef
-from agentfn.messages import to_json
+from agentfn.messages import OWN_PROMPT, to_json
 from agentfn.request import TurnRequest
 from agentfn.threads import rewrite
 from agentfn.threads.owner import Owner
@@ -115,7 +115,7 @@ class Referrals:
                 caller=_caller(row),
                 owner=Owner(*row.owner),
                 arrived=resolution.at,
-                input=[] if is_workflow else [Message("user", [f"(There is a decision on request {id}.)"])],
+                input=[] if is_workflow else [_prompt(id)],
                 answers=answers,
                 options={},
                 thread=THREAD_PREFIX + thread.id,
@@ -156,6 +156,10 @@ class Referrals:
 
 def no_such_referral() -> NotFound:
     return NotFound("No such request. Its thread may have been deleted.", code="approval_not_found")
+
+
+def _prompt(id: str) -> Message:
+    return Message("user", [f"(There is a decision on request {id}.)"], additional_properties={OWN_PROMPT: True})
 
 
 def _answers(row: ReferralRow, resolution: Resolution, answer: Any) -> dict[str, Any]:

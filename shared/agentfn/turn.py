@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentfn.errors import AgentfnError
-from agentfn.messages import decode_messages
+from agentfn.messages import decode_input
 
 Status = Literal["queued", "running", "completed", "paused", "failed", "cancelled"]
 
@@ -196,7 +196,7 @@ class Turn:
     @cached_property
     def input(self) -> list[Message]:
         """The messages that the turn added before its output."""
-        return decode_messages(self.encoded_input)
+        return decode_input(self.encoded_input)
 
     @property
     def text(self) -> str:

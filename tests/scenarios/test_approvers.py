@@ -134,6 +134,26 @@ def test_chat_completions_has_no_thread_to_wait_on(url, model, target, text):
     assert tool_results(model) == []
 
 
+def test_no_client_is_shown_a_decision_as_the_users_own_message(url, http, model):
+    def said(messages):
+        return [each["content"] for each in messages if each.get("role") == "user"]
+
+    thread = ask(url, "support", conversation="decided")
+    http(url, "bob", "POST", f"/{id_in(thread.output_text)}", json={"approve": True}).raise_for_status()
+    ask(url, "support", "any news?", conversation="decided")
+    with openai.OpenAI(base_url=f"{url}/v1", api_key=KEYS["alice"]) as client:
+        items = client.conversations.items.list(thread.conversation.id, order="asc").to_dict()["data"]
+    assert [content[0]["text"] for content in said(items)] == [REFUND, "any news?"]
+    with Bridge() as bridge:
+        reloaded = Chat(bridge, f"{url}/agui/support", KEYS["alice"], "decided")
+        reloaded.run()
+        assert said(reloaded.messages) == [REFUND, "any news?"]
+        reloaded.say("thanks")
+    assert model.requests[-1].texts("user")[2:] == ["any news?", "thanks"]
+    assert model.requests[-1].texts("tool")[-1] == "refunded A1 for alice"
+    assert model.refusals == []
+
+
 def test_the_routes(url, http, model):
     first, second = (id_in(ask(url, "support").output_text) for _ in range(2))
     page = http(url, "bob", params={"after": first, "limit": 1}).json()

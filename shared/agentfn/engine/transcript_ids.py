@@ -10,7 +10,7 @@ import msgspec
 from agent_framework import Message
 
 from agentfn.identity import digest
-from agentfn.messages import decode_messages
+from agentfn.messages import decode_input
 from agentfn.threads.records import TurnRow
 from agentfn.turn import Part, Text
 
@@ -55,7 +55,7 @@ class Stored:
 
     @cached_property
     def input(self) -> list[Message]:
-        return decode_messages(self.row.input)
+        return decode_input(self.row.input)
 
     @cached_property
     def said(self) -> list[str]:

@@ -130,6 +130,7 @@ async def test_a_manager_approves_after_the_customer_has_chatted_on(on_each_api,
     turn = await settled(await office.start(mode=mode))
     assert (turn.text, office.ran) == ("results: refunded A1", [("A1", "alice")])
     assert "any news?" in on_each_api.heard
+    assert (turn.input, id in on_each_api.heard[-1]) == ([], True)
     own = await host.approvals(ALICE).get(id)
     assert (own.reason, own.thread_id, own.turn_id, decided.thread_id) == ("fine", asked.thread_id, asked.id, None)
     assert await listed(host) == []

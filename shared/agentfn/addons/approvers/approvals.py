@@ -25,7 +25,7 @@ from agentfn import (
 from agentfn.addons.approvers.approval import ApprovalRequest, is_name
 from agentfn.addons.approvers.desk import Desk
 from agentfn.addons.approvers.index import IndexEntry, read_entry
-from agentfn.addons.approvers.people import display_name, person
+from agentfn.addons.approvers.people import person
 
 _CURSOR = re.compile(r"[0-9a-f]{12}\.apr_[0-9a-f_]{1,100}")
 _REASON_LENGTH = 4_000
@@ -106,7 +106,7 @@ class Approvals:
 
     @property
     def _signature(self) -> dict[str, Any]:
-        return {"by": self._person, "by_name": display_name(self._caller)}
+        return {"by": self._person, "by_name": self._caller.display_name}
 
     async def _find(self, id: str, also: Callable[[Referral], bool]) -> tuple[Referral, list[str]]:
         """A request that is in the caller's inboxes, or for which `also` holds, and those inboxes."""
@@ -148,7 +148,7 @@ class Approvals:
             target=referral.target,
             inbox=note["inbox"],
             requester=person(referral.caller),
-            requester_name=display_name(referral.caller),
+            requester_name=referral.caller.display_name,
             user=referral.caller.user,
             thread_id=referral.thread_id if own else None,
             turn_id=referral.turn_id if own else None,

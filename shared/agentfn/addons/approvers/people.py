@@ -17,11 +17,6 @@ def person(caller: Caller) -> str:
     return caller.id
 
 
-def display_name(caller: Caller) -> str | None:
-    names = (_claim(caller, claim) for claim in ("name", "preferred_username", "email", "username"))
-    return next((name[:256] for name in names if name), None)
-
-
 def _claim(caller: Caller, name: str) -> str:
     value = caller.claims.get(name)
     return str(value) if type(value) in (str, int) else ""
