@@ -1,17 +1,19 @@
 """A support desk that many companies share. Each has its own threads, its plan's limits, and its own bill.
 
-Set AGENTFN_ISSUERS and AGENTFN_AUDIENCE: without a token a caller has no company, and is refused, even on a laptop.
-A token names its company in `org`, and that company's plan in `plan`.
+Set AGENTFN_ISSUERS and AGENTFN_AUDIENCE. A token names its company in `org`, and that company's plan in `plan`.
 One with `manager` among its `roles` decides the company's credits, at /v1/approvals.
+On a laptop it needs neither. Ask for a credit in the playground, and act as `max` to decide it.
 Set WEBHOOK_URL and WEBHOOK_SECRET to tell your backend of approvals and failures. `agentfn usage` prints the bills.
 """
 
 import os
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import Any
 
 from agent_framework import Agent, FileMemoryProvider, tool
 
-from agentfn import Approval, Caller, Host, Limits, Reminders, current_turn, model_client
+from agentfn import LOCAL_CALLER, Approval, Caller, Host, Limits, Reminders, current_turn, model_client
 
 PLANS = {
     "free": Limits(turns_per_minute=5, concurrent=1, tokens_per_day=50_000),
@@ -20,20 +22,26 @@ PLANS = {
 FAIR_SHARE = Limits(turns_per_minute=30, per="user")
 
 
+def claims(caller: Caller) -> Mapping[str, Any]:
+    if caller.id == LOCAL_CALLER.id:  # A laptop, where nobody signs in.
+        return {"org": "laptop", "plan": "team", "roles": ["manager"] if caller.user == "max" else []}
+    return caller.claims
+
+
 def company(caller: Caller) -> str:
-    return caller.claims.get("org", "")
+    return claims(caller).get("org", "")
 
 
 def limits(caller: Caller) -> list[Limits]:
-    return [PLANS.get(caller.claims.get("plan", ""), PLANS["free"]), FAIR_SHARE]
+    return [PLANS.get(claims(caller).get("plan", ""), PLANS["free"]), FAIR_SHARE]
 
 
 def inboxes(caller: Caller) -> list[str]:
-    return [finance(caller)] if "manager" in caller.claims.get("roles", ()) else []
+    return [finance(caller)] if "manager" in claims(caller).get("roles", ()) else []
 
 
 def finance(caller: Caller) -> str:
-    return f"finance:{caller.claims['org']}"
+    return f"finance:{company(caller)}"
 
 
 def credit(account: str, amount: int) -> str:

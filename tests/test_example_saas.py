@@ -47,6 +47,11 @@ def test_a_company_is_held_to_its_plan_and_billed(desk):
     assert (bills["small"], bills["large"][0]) == (("5", str(sum(used))), "6")
 
 
+def test_a_token_that_names_no_company_is_refused(desk):
+    with pytest.raises(openai.PermissionDeniedError):
+        desk.client("x").responses.create(model="support", input="hi")
+
+
 def test_the_backend_hears_of_an_approval_and_of_its_decision(desk):
     def heard():
         return [
