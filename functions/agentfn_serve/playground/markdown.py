@@ -1,25 +1,56 @@
-"""CommonMark with tables, as a tree of elements. The page builds those one by one, and never parses HTML."""
+"""CommonMark with tables, as a tree of elements. The page builds those one by one, and never parses HTML.
+
+The specifications drop two things that a model wrote, and this keeps them: a row's cells past the header's last, and a
+link's definition that nothing uses.
+"""
 
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import escapedSplit, getLine, table
 from markdown_it.token import Token
 
 Node = str | list[Any]
 """Text, or a tag, its attributes, and then its children."""
 
 _DEEPEST = 40
-_PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
+_OPTIONS = {"html": False, "maxNesting": _DEEPEST, "inline_definitions": True, "store_labels": True}
 
 
 class _TooDeep(Exception):
     """The parser leaves out whatever lies deeper than its limit."""
 
 
+def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A table whose last column takes the rest of each row. A `|` in a cell's text is what makes a row too long."""
+    first = len(state.tokens)
+    if not table(state, start, end, silent):
+        return False
+    rows: dict[int, list[Token]] = {}
+    for token in state.tokens[first:]:
+        if token.type == "inline" and token.map:
+            rows.setdefault(token.map[0], []).append(token)
+    for line, cells in rows.items():
+        written = escapedSplit(getLine(state, line).strip().removeprefix("|"))
+        cells[-1].content = "|".join(written[len(cells) - 1 : None if written[-1] else -1]).strip()
+    return True
+
+
+_PARSER = MarkdownIt("commonmark", _OPTIONS).enable(["table", "strikethrough"])
+_PARSER.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
+
+
 def tree(text: str) -> list[Node] | None:
     """`None` for text that is nested too deeply to be shown in full."""
+    tokens = _PARSER.parse(text)
+    used = {inner.meta.get("label") for token in tokens for inner in token.children or ()}
+    for token in tokens:
+        if token.type == "definition":
+            token.hidden = token.meta["id"] in used
+            used.discard(token.meta["id"])  # Links use only the first definition of a label.
     try:
-        return _nodes(_PARSER.parse(text))
+        return _nodes(tokens)
     except _TooDeep:
         return None
 
@@ -29,7 +60,7 @@ def _nodes(tokens: list[Token]) -> list[Node]:
     for token in tokens:
         if len(open_nodes) >= _DEEPEST - 1:
             raise _TooDeep
-        if token.hidden:  # The paragraphs of a tight list.
+        if token.hidden:  # The paragraphs of a tight list, and the definitions that links use.
             continue
         if token.nesting > 0:
             open_nodes[-1].append(element := [token.tag, token.attrs])
@@ -48,7 +79,10 @@ def _leaf(token: Token) -> list[Node]:
         case "image":
             return [["img", token.attrs, *_nodes(token.children or [])]]
         case "fence" | "code_block":
-            return [["pre", {"language": "".join(token.info.split()[:1])}, token.content.removesuffix("\n")]]
+            return [["pre", {"language": token.info.strip()}, token.content.removesuffix("\n")]]
+        case "definition":
+            label, url, title = (token.meta[name] for name in ("label", "url", "title"))
+            return [["p", {}, f"[{label}]: {_PARSER.normalizeLinkText(url)} {title}".rstrip()]]
         case "code_inline":
             return [["code", {}, token.content]]
         case "softbreak" | "hardbreak" | "hr":

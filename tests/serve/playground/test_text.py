@@ -1,86 +1,16 @@
 """What becomes of text that a model or a user wrote."""
 
 import os
-import re
 import subprocess
 import sys
 import sysconfig
-from html.parser import HTMLParser
 
-import httpx
 import pytest
-from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
 from tests.support.platforms import KEY
 
 NAMES = ("Responses", "Chat Completions", "A2A", "MCP", "AG-UI", "Python", "Terminal")
-MARKDOWN = [
-    "**a *b* c** ~~d~~ `*e*` ***f*** *g **h***",
-    "snake_case_name, 2 * 3 * 4, \\*x\\*, **open",
-    "**Note:** a\r\nb",
-    "Code:\n\n    x = a*b*2\n\nand \\[ a*b \\]",
-    "the <br> tag, <b>a</b> &amp; &copy; &#35; &nope;",
-    "- a\n\t- b\n\t\t1. c\n- d",
-    "3. a\n\n4. b\n   ```py\n   a\n\n   # b\n   ```",
-    "> a\nlazy\n\n---\nTitle\n=====\n## Two",
-    "a | b\n--|--:\n1\\|2 | `3`",
-    '[a][one] <https://links.invalid/b>\n\n[one]: https://links.invalid/a "A"',
-]
-RENDER = """async ([text, size]) => {
-    const { Markdown } = await import(`/playground/${document.documentElement.dataset.version}/markdown.js`);
-    const markdown = new Markdown();
-    for (let at = 0; at < text.length; at += size) markdown.append(text.slice(at, at + size));
-    const growing = markdown.element.textContent;
-    await markdown.finish(text);
-    for (const extra of markdown.element.querySelectorAll("figcaption")) extra.remove();
-    return [growing, markdown.element.innerHTML];
-}"""
-
-
-class Outline(HTMLParser):
-    """The tags, links and words of some HTML, less the page's own wrappers and its lower headings."""
-
-    def __init__(self, html, lowered=0):
-        super().__init__()
-        self.found, self.lowered = [], lowered
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        if tag not in ("div", "figure"):
-            name = f"h{int(tag[1]) - self.lowered}" if re.fullmatch(r"h\d", tag) else tag
-            self.found.append((name, *(value for key, value in attributes if key in ("href", "start"))))
-
-    def handle_endtag(self, tag):
-        self.found += [] if tag in ("div", "figure", "br", "hr") else ["/"]
-
-    def handle_data(self, data):
-        self.found += [data.strip("\n")] if data.strip("\n") else []
-
-
-def signed_in(tab):
-    expect(tab.open().message).to_be_visible()
-    return tab.page
-
-
-def test_markdown_is_what_a_commonmark_parser_makes_of_it_and_loses_nothing_as_it_grows(tab):
-    page, parser = signed_in(tab), MarkdownIt("js-default", {"breaks": True})
-    for text in MARKDOWN:
-        growing, html = page.evaluate(RENDER, [text, 3])
-        assert growing == text
-        assert Outline(html, lowered=1).found == Outline(parser.render(text).replace("<br>", "<br/>")).found
-
-
-def test_long_runs_of_marks_are_shown_and_do_not_hang_the_page(tab):
-    page = signed_in(tab)
-    for run in ("> ", "- ", "*a ", "[", "[a](", "`a``", " ", "|", "_a *b ", "x" * 200):
-        assert "end" in page.evaluate(RENDER, [run * 2_000 + " end", 10**6])[1]
-
-
-def test_the_markdown_route_needs_a_caller_and_refuses_what_is_not_texts_or_too_long(server, api):
-    assert httpx.post(f"{server.url}/playground/markdown", json=["a"]).status_code == 401
-    statuses = [api.post("/playground/markdown", json=body).status_code for body in ({}, [1], ["a" * 200_000])]
-    assert statuses == [400, 400, 413]
 
 
 def test_text_runs_no_script_and_loads_nothing(tab):

@@ -28,10 +28,11 @@ export function iconButton(name, label, onclick) {
 }
 
 /** A link to a web or mail address. Any other kind is only shown, after its label. */
-export function link(address, label) {
+export function link(address, label, title) {
   const url = URL.canParse(address) ? new URL(address) : null;
   if (!["http:", "https:", "mailto:"].includes(url?.protocol)) return el("span", {}, label, ` (${address})`);
-  return el("a", { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" }, label);
+  const tip = title ? `${url.href}\n${title}` : url.href;
+  return el("a", { href: url.href, title: tip, target: "_blank", rel: "noopener noreferrer" }, label);
 }
 
 export function codeBlock(text, language) {
@@ -94,6 +95,9 @@ export function say(element, message) {
   element.replaceChildren(prose(message ?? ""));
   element.hidden = !message;
 }
+
+/** A Unix time, as the user writes dates. */
+export const dateOf = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 /** Tells screen readers. */
 export function announce(message) {

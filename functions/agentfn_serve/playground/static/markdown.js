@@ -77,11 +77,11 @@ function element([tag, attributes, ...children], inLink) {
   if (tag === "pre") return codeBlock(children[0], attributes.language);
   if (tag === "code") return el("code", {}, children);
   const inner = built(children, inLink || tag === "a" || tag === "img");
-  if (tag === "a") return link(attributes.href, inner);
+  if (tag === "a") return link(attributes.href, inner.length ? inner : attributes.href, attributes.title);
   if (tag === "img") {
     // To load an image would tell its host whatever the model put in its address.
     const label = ["Image: ", ...(inner.length ? inner : [attributes.src])];
-    return inLink ? label : link(attributes.src, label);
+    return inLink ? label : link(attributes.src, label, attributes.title);
   }
   if (tag === "table") return el("div.table", { tabindex: 0 }, el("table", {}, inner));
   if (/^h[1-5]$/.test(tag)) return el(`h${Number(tag[1]) + 1}`, {}, inner); // The page has the h1.
