@@ -1,5 +1,6 @@
 """What the playground shows of add-ons, on an open server where the developer can act as anyone."""
 
+import json
 import os
 import re
 import subprocess
@@ -9,7 +10,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.serve.playground.rig import REFUND, respond
+from tests.support.issuer import Issuer
 from tests.support.server import Server
+
+SAAS = "examples.saas:host"
+CREDIT = '/call credit {"account": "K1", "amount": 5}'
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +46,69 @@ def test_a_manager_decides_in_an_inbox_and_the_requesters_thread_follows(new_tab
     expect(request).to_contain_text("12345678901234567890")
     request.get_by_label("Reason").fill("Fair enough")
     manager.button("Approve").click()
-    expect(manager.states).to_have_text("Approved by you")
+    expect(manager.states).to_have_text("Approved by max")
     expect(ann.states).to_have_text("Approved by max")
     expect(ann.page.get_by_text("Reason: Fair enough")).to_be_visible()
     expect(ann.threads).not_to_contain_text(["Waiting"])
     expect(ann.answers.last).to_contain_text("refunded A1")
+    expect(ann.page.locator(".bubble")).to_have_text([re.compile("^/call refund")])
+
+
+def test_an_open_inbox_keeps_itself_true_and_keeps_a_reason_that_is_being_typed(tab, shop):
+    def call(user, method, route, body=None):
+        headers = {"x-agentfn-user": user}
+        return httpx.request(method, shop.url + route, json=body, headers=headers, timeout=60).raise_for_status().json()
+
+    def ask(user):
+        asked = call(user, "POST", "/v1/responses", {"model": "shop", "input": REFUND, "conversation": "t"})
+        return re.search(r"apr_\w+", json.dumps(asked))[0]
+
+    ask("cy")
+    act_as(tab, "max", shop.url).page.get_by_role("link", name="Inbox 1").click()
+    reason = tab.page.get_by_role("group", name="Request from cy").get_by_label("Reason")
+    reason.fill("Too la")
+    first, _ = ask("di"), ask("ed")
+    expect(tab.states).to_have_count(3)
+    call("max", "POST", f"/v1/approvals/{first}", {"approve": False, "reason": "Elsewhere"})
+    call("ed", "DELETE", "/v1/me/data")
+    expect(tab.states).to_have_text(["Waiting for finance", "Declined by max", "Withdrawn"])
+    expect(tab.page.get_by_role("link", name="Inbox 1")).to_be_visible()
+    expect(tab.button("Approve")).to_have_count(1)
+    expect(reason).to_be_focused()
+    tab.page.reload()
+    reason.press("End")
+    reason.press_sequentially("te")
+    tab.button("Decline").click()
+    expect(tab.page.get_by_text("Reason: Too late")).to_be_visible()
+    expect(tab.page.get_by_text("Nothing waits in finance.")).to_be_visible()
+
+
+def test_the_saas_example_names_people_by_their_tokens(new_tab, model):
+    with Issuer() as issuer, Server(SAAS, {**model.env, **issuer.environ}) as server:
+        clerk, manager = new_tab(), new_tab()
+        for tab, token in (
+            (clerk, issuer.mint("clerk-7", org="acme")),
+            (manager, issuer.mint("m", org="acme", roles=["manager"], name="Night manager")),
+        ):
+            tab.user = ""
+            tab.page.goto(server.url)
+            tab.sign_in(token)
+        clerk.ask(CREDIT)
+        expect(manager.page.get_by_role("navigation")).to_contain_text("Night manager")
+        manager.page.get_by_role("link", name="Inbox").click()
+        manager.page.get_by_role("group", name="Request from clerk-7").get_by_role("button", name="Approve").click()
+        expect(clerk.states).to_have_text("Approved by Night manager")
+
+
+def test_the_saas_example_works_on_a_laptop(tab, model):
+    with Server(SAAS, model.env) as server:
+        tab.page.goto(server.url)
+        tab.ask(CREDIT)
+        act_as(tab, "max").page.get_by_role("link", name="Inbox 1").click()
+        tab.button("Approve").click()
+        expect(tab.states).to_have_text("Approved by max")
+        act_as(tab, "").threads.click()
+        expect(tab.answers.last).to_contain_text("credited 5 to K1 for laptop")
 
 
 def test_an_approver_answers_a_workflows_request_with_its_form(new_tab, shop):
@@ -128,7 +191,7 @@ def test_a_laptops_terminal_snippet_needs_nothing_on_the_path(tab, shop, user):
 def test_an_app_with_no_add_ons_has_no_pages_and_its_citations_are_links(tab):
     turn = tab.open("#target=thinker").ask("/cite https://sources.invalid/tea On tea\n/say Tea is good.")
     expect(turn.get_by_role("link", name="On tea")).to_have_attribute("href", "https://sources.invalid/tea")
-    expect(tab.page.locator("#pages li")).to_have_count(0)
+    expect(tab.page.locator("#pages li:visible")).to_have_count(0)
     expect(tab.page.get_by_label("Act as")).to_be_hidden()
 
 

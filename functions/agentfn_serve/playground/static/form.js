@@ -24,6 +24,7 @@ export function schemaForm(schema, { name, label, action, submit }) {
   if (values?.length === inputs.length) inputs.forEach((input, index) => (input[property(input)] = values[index]));
 
   function oninput({ target }) {
+    if (!inputs.includes(target)) return;
     save(
       `form ${name}`,
       inputs.map((input) => input[property(input)]),

@@ -1,34 +1,42 @@
 // The pages beside the threads, and the links to those that have something for this caller.
 
 import { call, caller, path } from "./api.js";
-import { byId, confirmed, el, fold, icon, iconButton, say, toast } from "./dom.js";
-import { inboxPage } from "./inbox.js";
+import { byId, confirmed, dateOf, el, fold, icon, iconButton, say, toast } from "./dom.js";
+import { checkInbox, inboxPage } from "./inbox.js";
+import { Poller } from "./poll.js";
 import { threadLink } from "./sidebar.js";
 import { usagePage } from "./usage.js";
 
 /** `load` gives a page's elements. `badge` gives the text beside its link, or null for no link. */
 export const PAGES = new Map([
-  ["inbox", { title: "Inbox", icon: "shield", load: inboxPage, badge: waitingCount }],
+  ["inbox", { title: "Inbox", icon: "shield", load: openInbox, badge: checkInbox }],
   ["usage", { title: "Usage", icon: "chart", load: usagePage, badge: async () => (caller.usage ? "" : null) }],
   ["memory", { title: "Memory", icon: "file", load: memoryPage, badge: () => countOf("/v1/me/files") }],
   ["schedules", { title: "Schedules", icon: "clock", load: schedulesPage, badge: () => countOf("/v1/schedules") }],
 ]);
 
-export async function listPages() {
-  async function row([name, page]) {
-    const badge = await page.badge().catch(() => null);
-    const attributes = { href: `#page=${name}`, "aria-current": location.hash === `#page=${name}` && "page" };
-    const label = [icon(page.icon), el("span", {}, page.title), el("small", {}, badge)];
-    return badge === null ? [] : el("li", {}, el("a", attributes, label));
+/** Others fill and empty an inbox at any moment. */
+const poller = new Poller(() => listPages(["inbox"]));
+
+/** Each page's link, by its name. It is hidden until the page has something to show. */
+const links = new Map();
+
+/** Brings the links to these pages up to date. One that cannot be checked stays as it was. */
+export async function listPages(names = [...PAGES.keys()]) {
+  async function check(name) {
+    const badge = await PAGES.get(name).badge();
+    links.get(name).hidden = badge === null;
+    links.get(name).querySelector("small").textContent = badge;
   }
-  const rows = (await Promise.all([...PAGES].map(row))).flat();
-  const list = byId("pages");
-  if (rows.map((each) => each.textContent).join("") !== list.textContent) list.replaceChildren(...rows);
+  await Promise.allSettled(names.map(check));
+  if (!links.get("inbox").hidden) poller.later();
 }
 
-async function waitingCount() {
-  const { data, has_more, inboxes } = await call("/v1/approvals");
-  return inboxes.length ? `${data.length || ""}${has_more ? "+" : ""}` : null;
+async function openInbox() {
+  const elements = await inboxPage();
+  poller.hurry();
+  poller.later();
+  return elements;
 }
 
 async function countOf(route) {
@@ -54,7 +62,7 @@ async function memoryPage() {
 
 async function schedulesPage() {
   function row({ id, model, input, cron, timezone, next_run_at, conversation, last_error }) {
-    const next = next_run_at && `next on ${new Date(next_run_at * 1000).toLocaleString()}`;
+    const next = next_run_at && `next on ${dateOf(next_run_at)}`;
     const when = [model, cron ? `${cron} (${timezone ?? "UTC"})` : "once", next].filter(Boolean).join(" · ");
     const card = el(
       "section.card",
@@ -87,4 +95,8 @@ function removable(element, kind, name, route) {
   return row;
 }
 
-addEventListener("decided", listPages);
+for (const [name, page] of PAGES) {
+  const link = el("a", { href: `#page=${name}` }, icon(page.icon), el("span", {}, page.title), el("small"));
+  links.set(name, byId("pages").appendChild(el("li", { hidden: true }, link)));
+}
+addEventListener("decided", () => listPages(["inbox"]));

@@ -4,16 +4,24 @@ import { call, path } from "./api.js";
 import { showValue } from "./data.js";
 import { el, icon, say } from "./dom.js";
 
-const STATES = { approved: "Approved", declined: "Declined", expired: "Expired", withdrawn: "Withdrawn" };
+const OUTCOMES = { approved: "Approved", declined: "Declined", expired: "Expired", withdrawn: "Withdrawn" };
 
-/** A person as a request names them. On an open server, that is `local:` and the name that they act as. */
-export const personOf = (id, name) => name ?? id?.replace(/^local:/, "");
+/** A person by their name, or else by the part of their id that differs from their colleagues'. */
+export const personOf = (id, name) => name ?? id?.replace(/^local:|^(oidc|entra):[^#]*#/, "");
 
 /** The heading and the data of a request, with `state` at the heading's end. */
 export function describe(request, state) {
   const isCall = request.arguments != null;
   const title = isCall ? ["Run ", el("code", {}, request.name), "?"] : [el("code", {}, request.target), " asks"];
   return [el("header", {}, icon("shield"), el("span", {}, title), state), showValue(request.arguments ?? request.data)];
+}
+
+/** Writes how a request stands, and who decided it, in `state`. */
+export function showStatus(state, { status, inbox, decided_by, decided_by_name }) {
+  const by = personOf(decided_by, decided_by_name);
+  state.textContent = status === "waiting" ? `Waiting for ${inbox}` : OUTCOMES[status] + (by ? ` by ${by}` : "");
+  state.dataset.state = { waiting: "waiting", approved: "completed" }[status] ?? "closed";
+  state.title = decided_by ?? "";
 }
 
 export class Referral {
@@ -43,15 +51,13 @@ export class Referral {
   }
 
   #draw(request) {
-    const { status, inbox, reason, can_withdraw } = request;
+    const { status, reason, can_withdraw } = request;
     if (status === this.#status || !this.waits) return;
     [this.#status, this.waits] = [status, status === "waiting"];
-    const by = personOf(request.decided_by, request.decided_by_name);
-    const words = this.waits ? `Waiting for ${inbox}` : STATES[status] + (by ? ` by ${by}` : "");
-    const look = this.waits ? "waiting" : status === "approved" ? "completed" : "closed";
     const withdraw = el("button", { onclick: () => this.#ask("DELETE") }, "Withdraw");
     const more = [reason && el("p.note", {}, `Reason: ${reason}`), can_withdraw && el("div.actions", {}, withdraw)];
-    const state = el("span.state", { "data-state": look }, words);
+    const state = el("span.state");
+    showStatus(state, request);
     this.element.replaceChildren(...describe(request, state), ...more.filter(Boolean), this.#problem);
   }
 }

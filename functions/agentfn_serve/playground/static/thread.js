@@ -7,11 +7,11 @@ import { call, path, randomId } from "./api.js";
 import { Connection } from "./connection.js";
 import { announce } from "./dom.js";
 import { isMessage, isTyped, textOf } from "./items.js";
+import { Poller } from "./poll.js";
 import { listen, offer } from "./relay.js";
 import { isLost, outbox, recall, save } from "./saved.js";
 import { Transcript, isOpen, isTurnOf } from "./transcript.js";
 
-const [FIRST_POLL_MS, LAST_POLL_MS] = [1500, 30_000];
 const LET_GO = "The server did not answer, so the page has let go. The turn may still be running.";
 
 /** It fires "change" when what it shows changes, "draft" when it adds to its draft, and "failed" with a message. */
@@ -20,8 +20,7 @@ export class Thread extends EventTarget {
   #version = null;
   /** Counts reads and turns, so that a slow read cannot replace what came after it. */
   #epoch = 0;
-  #poll = null;
-  #pollMs = FIRST_POLL_MS;
+  #poller = new Poller(() => this.shown && this.sync());
   /** Whether the open turn was started on this page. */
   sending = false;
   /** Whether the server may know more than the page does. */
@@ -171,7 +170,7 @@ export class Thread extends EventTarget {
       relay.send(event);
       turn.take(event);
     };
-    this.#pollMs = FIRST_POLL_MS;
+    this.#poller.hurry();
     try {
       const response = await this.#open(new Connection(turn, onEvent), true).read("/v1/responses", {
         method: "POST",
@@ -294,13 +293,9 @@ export class Thread extends EventTarget {
     this.watch();
   }
 
-  /** While the thread waits for someone, looks for changes now and then: less often the longer it waits. */
+  /** While the thread waits for someone, looks for changes now and then. */
   watch() {
-    clearTimeout(this.#poll);
-    if (!this.shown || this.busy || !(this.unsure || this.transcript.waits)) return;
-    this.#poll = setTimeout(() => {
-      this.#pollMs = Math.min(this.#pollMs * 1.2, LAST_POLL_MS);
-      if (this.shown && !document.hidden) this.sync();
-    }, this.#pollMs);
+    if (this.shown && !this.busy && (this.unsure || this.transcript.waits)) this.#poller.later();
+    else this.#poller.cancel();
   }
 }
