@@ -134,6 +134,18 @@ def chromium():
     )
 
 
+def firefox():
+    """The Firefox that FIREFOX names, or else one on PATH."""
+    return require(
+        *([os.environ["FIREFOX"]] if "FIREFOX" in os.environ else ["firefox-esr", "firefox"]),
+        advice="Install Firefox (`apt-get install firefox-esr`), or set FIREFOX to its path.",
+    )
+
+
+def geckodriver():
+    return conda("geckodriver", "geckodriver")
+
+
 if __name__ == "__main__":
     try:
         npm(AZURITE)

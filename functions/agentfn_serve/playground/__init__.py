@@ -58,6 +58,7 @@ async def _caller(service: Service, request: Request) -> Response:
     host, caller, is_open = service.host, await service.caller(request), service.authenticator.open
     body = {
         "id": digest(host.owner_of(caller), caller.user),
+        "name": caller.display_name,
         "open": is_open,
         "usage": host.records_usage,
         # The developer's shell may not have this environment on its path.
@@ -87,7 +88,8 @@ async def _page(service: Service, request: Request) -> Response:
         protocols=" ".join(name for name, protocol in PROTOCOLS.items() if protocol.installed),
         user_header=html.escape(service.host.settings.user_header),
     )
-    return Response(page, headers=_HEADERS, media_type="text/html")
+    # Firefox would keep the page for Back with a copy of its session storage, and so undo a later Sign out.
+    return Response(page, headers=_HEADERS | {"cache-control": "no-store"}, media_type="text/html")
 
 
 async def _module(request: Request) -> Response:

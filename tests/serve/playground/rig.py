@@ -36,14 +36,18 @@ def api(server, user):
 
 @pytest.fixture
 def gateway(server):
-    """The server's address behind a gateway that hides its prefix, holds responses back, and passes on no hang-up."""
+    """The server behind a gateway that hides its prefix, holds responses back, and passes on no hang-up.
+
+    It also drops `Cache-Control`, which lets a browser keep the page in its back/forward cache.
+    """
+    dropped = ("content-length", "transfer-encoding", "cache-control")
 
     def forward(exchange):
         if not exchange.path.startswith(PREFIX):
             return exchange.reply(404)
         path = "/" + exchange.path.removeprefix(PREFIX).removeprefix("/")
         answer = client.request(exchange.command, path, headers=dict(exchange.headers), content=exchange.body)
-        kept = [pair for pair in answer.headers.items() if pair[0] not in ("content-length", "transfer-encoding")]
+        kept = [pair for pair in answer.headers.items() if pair[0] not in dropped]
         return exchange.reply(answer.status_code, answer.content, kept)
 
     with httpx.Client(base_url=server.url, timeout=60) as client, WebServer(forward) as started:

@@ -34,12 +34,12 @@ def test_the_token_is_in_no_address_or_lasting_storage_and_signing_out_forgets_i
     assert tab.page.evaluate("() => sessionStorage.length") == 0
 
 
-def test_back_does_not_undo_signing_out_and_no_draft_reaches_the_next_user(tab):
-    tab.open().ask("hello")
+def test_back_does_not_undo_signing_out_and_no_draft_reaches_the_next_user(tab, gateway):
+    tab.open(url=gateway).ask("hello")
     tab.message.fill("my secret")
     tab.page.evaluate("() => addEventListener('pageshow', (event) => (sessionStorage.cached = event.persisted))")
-    tab.page.goto(f"{tab.url}/health")
-    tab.page.goto(f"{tab.url}/?again")
+    tab.page.goto(f"{gateway}/health")
+    tab.page.goto(f"{gateway}/?again")
     tab.button("Sign out").click()
     expect(tab.page.get_by_role("dialog", name="Sign in")).to_be_visible()
     with tab.page.expect_request("**/v1/models"):

@@ -15,7 +15,7 @@ export async function identify() {
   }
   Object.assign(caller, found);
   byId("account").hidden = !credentials.token;
-  byId("account-name").textContent = credentials.user || "Signed in";
+  byId("account-name").textContent = [caller.name, credentials.user].filter(Boolean).join(" for ") || "Signed in";
   byId("act-as").hidden = !caller.open;
   byId("person").value = credentials.user ?? "";
 }
@@ -70,6 +70,6 @@ byId("act-as").addEventListener("submit", async (event) => {
   restart();
 });
 
-// The back/forward cache keeps a page with all that it showed and knew, whoever has signed out since.
+// A browser may keep the page for Back despite its `no-store`, with all that it showed and knew before a Sign out.
 addEventListener("pagehide", ({ persisted }) => persisted && (document.body.hidden = true));
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
