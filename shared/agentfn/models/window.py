@@ -6,11 +6,16 @@ from itertools import accumulate
 
 from agent_framework import Content, Message
 
+from agentfn.identity import digest
+
 PINNED = "agentfn-pinned"
 """The id of a message that belongs to the current turn, wherever it stands."""
 SYSTEM = ("system", "developer")
 _FILE_SIZE = 4000
 """As many characters as cost about what a picture does."""
+
+Mark = tuple[int, int, str]
+"""A cut of a conversation: how many pieces were left out, how many there were, and the `fingerprint` of them all."""
 
 
 def starts(messages: Sequence[Message]) -> list[int]:
@@ -20,6 +25,11 @@ def starts(messages: Sequence[Message]) -> list[int]:
         if message.message_id != PINNED and (_is_users(message) if found else message.role not in SYSTEM):
             found.append(index)
     return found
+
+
+def fingerprint(messages: Sequence[Message], pieces: int) -> str:
+    """Tells whether a later conversation begins as this one does."""
+    return digest(*(messages[index].text for index in starts(messages)[:pieces]))
 
 
 def current_turn(messages: Sequence[Message]) -> int:
@@ -42,7 +52,9 @@ class Window:
 
     def __init__(self, history: Sequence[Message] = (), new: Sequence[Message] = (), *, shrinks: bool = True) -> None:
         self.adopts = False
-        """The target holds its own history. The conversation is then that of the first call which is too long."""
+        """The target holds its own history. The conversation is then that of the first call which needs a cut."""
+        self.earlier: Mark | None = None
+        """A cut that an earlier turn needed. It is made again if this conversation goes on from that one."""
         self.dropped = 0
         self.left_out = 0
         """How many turns were dropped because the model had no room for them."""
@@ -54,6 +66,8 @@ class Window:
         self.dropped = min(whole[max(len(whole) - 1 - turns, 0)], self._most) if whole else 0
 
     def apply(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if self.earlier:
+            self._cut_as_before(messages, *self.earlier)
         if not self.dropped or not self._is_in(messages):
             return messages
         found = starts(messages)
@@ -72,19 +86,34 @@ class Window:
 
     def shrink(self, messages: Sequence[Message], share: float) -> bool:
         """Leave out whole turns until about this share of the call remains. False if there are none to leave out."""
-        if self.adopts and not self.history:
-            if not (start := current_turn(messages)):
-                return False
-            self.history, self.new = [*messages[:start]], messages[start:]
-        if not self._shrinks or self.dropped >= self._most or not self._is_in(messages):
+        self.earlier = None
+        if not self._adopt(messages) or not self._shrinks or self.dropped >= self._most or not self._is_in(messages):
             return False
         excess = (1 - share) * sum(map(message_size, self.apply(messages)))
         before = [0, *accumulate(map(message_size, self._messages))]
         gone = before[self._starts[self.dropped]]
-        cuts = [piece for piece in self._whole_turns if self.dropped < piece < self._most] + [self._most]
-        turns = next((n for n, piece in enumerate(cuts) if before[self._starts[piece]] - gone >= excess), len(cuts) - 1)
-        self.dropped, self.left_out = cuts[turns], self.left_out + turns + 1
+        cuts = (piece for piece in self._whole_turns if self.dropped < piece < self._most)
+        self._drop(next((piece for piece in cuts if before[self._starts[piece]] - gone >= excess), self._most))
         return True
+
+    def mark(self) -> Mark:
+        return self.dropped, len(self._starts), fingerprint(self._messages, len(self._starts))
+
+    def _cut_as_before(self, messages: Sequence[Message], dropped: int, pieces: int, expected: str) -> None:
+        if fingerprint(messages if self.adopts else self._messages, pieces) == expected and self._adopt(messages):
+            self.earlier = None
+            if self.dropped < dropped <= self._most:
+                self._drop(dropped)
+
+    def _adopt(self, messages: Sequence[Message]) -> bool:
+        """Take this call's conversation if the window needs one. False if it needs one, and this has no history."""
+        if self.adopts and not self.history and (start := current_turn(messages)):
+            self.history, self.new = [*messages[:start]], messages[start:]
+        return bool(self.history) or not self.adopts
+
+    def _drop(self, pieces: int) -> None:
+        self.left_out += 1 + sum(self.dropped < piece < pieces for piece in self._whole_turns)
+        self.dropped = pieces
 
     @cached_property
     def _messages(self) -> list[Message]:

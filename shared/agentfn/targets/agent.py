@@ -77,9 +77,7 @@ class AgentTarget(Target):
             referrals.add_reminder(options if isinstance(agent, RawAgent) else {})
         keeps_pause = _keeps_pause(turn, agent, session)
         answers = Answers() if keeps_pause else read_answers(turn, agent, apis)
-        prepared = _PreparedAgent(
-            turn, agent, session, options, new, answers, referrals, keeps_pause, self.history_turns
-        )
+        prepared = _PreparedAgent(turn, agent, session, options, new, answers, referrals, keeps_pause, self)
         return Plan(prepared.execute, answers.verdicts, once=bool(answers.unguarded) and not turn.has_message)
 
     def _options(self, agent: Any, request: TurnRequest) -> dict[str, Any]:
@@ -122,7 +120,7 @@ class _PreparedAgent:
     referrals: "AgentReferrals | None"
     keeps_pause: bool
     """The pauses of the turn before are set aside while this one runs, and still stand after it."""
-    history_turns: int | None
+    target: Target
 
     async def execute(self, context: TurnContext) -> Outcome:
         turn, agent, session, answers = self.turn, self.agent, self.session, self.answers
@@ -139,7 +137,7 @@ class _PreparedAgent:
             self.new = [*await self.referrals.news(context), *self.new]
         if not any(content.type != "text" for message in responses for content in message.contents):
             framework.forget_pending_approvals(session)  # It would wait for ever, as when the paused turn was deleted.
-        history, unseen = History(turn, agent, self.history_turns), list[Message]()
+        history, unseen = History(turn, agent, self.target), list[Message]()
         own_history = has_own_history(agent, session)
         if own_history or session.service_session_id:
             unseen = added_without_agent(turn)
@@ -262,7 +260,7 @@ class _PreparedAgent:
             value=value_of(response, finished and getattr(self.agent, "default_options", {}).get("response_format")),
             cut_short=reason if reason in ("length", "content_filter") else None,
             edits=edits,
-            cut=history.trimming.cut(input),
+            cut=history.trimming.cut(input, reply),
         )
 
 

@@ -17,7 +17,7 @@ from agent_framework import (
 )
 
 from agentfn.targets import framework
-from agentfn.targets.base import TurnInput
+from agentfn.targets.base import Target, TurnInput
 from agentfn.targets.compaction import Compaction
 from agentfn.targets.trimming import Trimming
 from agentfn.threads.history import Past
@@ -65,7 +65,7 @@ def added_without_agent(turn: TurnInput) -> list[Message]:
 class History(HistoryProvider):
     """Gives the agent the thread's history, and collects the turn's input and reply after middleware has seen them."""
 
-    def __init__(self, turn: TurnInput, agent: object, history_turns: int | None) -> None:
+    def __init__(self, turn: TurnInput, agent: object, target: Target) -> None:
         super().__init__(SOURCE)
         self.messages: list[Message] = []
         self.runs: list[tuple[list[Message], list[Message]]] = []
@@ -81,7 +81,7 @@ class History(HistoryProvider):
         providers = getattr(agent, "context_providers", ())
         self._compactors = [each for each in providers if type(each) is CompactionProvider]
         self._compaction: Compaction | None = None
-        self.trimming = Trimming(turn, history_turns, allowed=not (self._strategy or self._compactors or disabled))
+        self.trimming = Trimming(turn, target, allowed=not (self._strategy or self._compactors or disabled))
 
     async def load(self, new: Sequence[Message], open_calls: Collection[str]) -> None:
         self.trimming.count_unloaded(disabled=self._never_cut)

@@ -16,7 +16,7 @@ from agent_framework import Message
 from agentfn.identity import Caller
 from agentfn.ids import TurnRef
 from agentfn.models.call import ModelCalls
-from agentfn.models.window import Window
+from agentfn.models.window import Mark, Window
 from agentfn.request import TurnRequest
 from agentfn.targets.options import OptionsPolicy, allowed_options
 from agentfn.targets.output import Output
@@ -170,6 +170,8 @@ class Target(ABC):
     when_busy: Literal["wait", "refuse", "interrupt"] = "wait"
     rules: Mapping[Any, ApprovalRule] = field(default_factory=dict)
     """By a tool's name, or by the type of a workflow request's data."""
+    transcript_cuts: dict[tuple[str, str], Mark] = field(default_factory=dict, init=False, repr=False)
+    """Where resent transcripts that were too long for the model were cut, by their user and their first message."""
 
     def allowed_options(self, request: TurnRequest) -> dict[str, Any]:
         return allowed_options(self.options, request)

@@ -8,20 +8,23 @@ from msgspec.structs import replace
 
 from agentfn import limits
 from agentfn.errors import Invalid
-from agentfn.models.window import SYSTEM, Window, starts
-from agentfn.targets.base import TurnInput
+from agentfn.models.window import SYSTEM, Window, fingerprint, starts
+from agentfn.targets.base import Target, TurnInput
 from agentfn.threads.history import Past, Slot
 from agentfn.threads.records import Cut
+
+_MOST_TRANSCRIPTS = 5000
 
 
 class Trimming:
     """`allowed` is false for an agent that sees to the length of its own history."""
 
-    def __init__(self, turn: TurnInput, history_turns: int | None, *, allowed: bool = True) -> None:
-        self._turn, self._history_turns, self._window = turn, history_turns, Window()
+    def __init__(self, turn: TurnInput, target: Target, *, allowed: bool = True) -> None:
+        self._turn, self._target, self._window = turn, target, Window()
         self._allowed = allowed and turn.request.options.get("truncation") != "disabled"
         rows = turn.past.turns if self._allowed else ()
         cut = next((row.cut for row in reversed(rows) if row.cut), None)
+        self._mark = cut.mark if cut else None
         self._cut = cut if cut and (cut.position, cut.index) > (rows[0].position, 0) else None
 
     def count_unloaded(self, *, disabled: bool = False) -> None:
@@ -44,29 +47,40 @@ class Trimming:
     def window(self, history: Sequence[Message], new: Sequence[Message]) -> Window:
         self._window = window = Window(history, new, shrinks=self._allowed)
         # Only the last rows were read, but a caller can put any number of turns in one.
-        if self._history_turns is not None and (
+        if self._target.history_turns is not None and (
             any(message.role == "assistant" for message in new)
             or any(b'["assistant"' in row.input for row in self._turn.past.turns)
         ):
-            window.keep_last(self._history_turns)
+            window.keep_last(self._target.history_turns)
+        if self._allowed and self._target.transcript_cuts and not history:
+            window.earlier = self._target.transcript_cuts.get(self._transcript_key())
         return window
 
     def open_window(self) -> Window:
-        """For history that is in a checkpoint or in the agent's own provider. No cut can be remembered there."""
+        """For history in a checkpoint or in the agent's own provider, which is seen only when the model is called."""
         self._window = Window(shrinks=self._allowed)
-        self._window.adopts = True
+        self._window.adopts, self._window.earlier = True, self._mark
         return self._window
 
-    def cut(self, input: Sequence[Message]) -> Cut | None:
+    def cut(self, input: Sequence[Message], reply: Sequence[Message] = ()) -> Cut | None:
         """What the turn stores, so that the next one need not be refused to learn the same."""
+        window, cuts = self._window, self._target.transcript_cuts
+        # A resent transcript has no row to hold its cut. Nor will it hold a tool's result, which may be the cause.
+        if window.left_out and not window.history and all(message.role != "tool" for message in reply):
+            if len(cuts) >= _MOST_TRANSCRIPTS:
+                cuts.clear()
+            cuts[self._transcript_key()] = window.mark()
         cut = self._latest_cut(input)
         return cut and replace(cut, first=not any(row.cut for row in self._turn.past.turns))
+
+    def _transcript_key(self) -> tuple[str, str]:
+        return self._turn.request.owner.user, fingerprint(self._window.new, 1)
 
     def _latest_cut(self, input: Sequence[Message]) -> Cut | None:
         if not self._window.left_out:
             return self._cut
         if self._window.adopts:
-            return Cut(0, 0, self._window.left_out)
+            return Cut(0, 0, self._window.left_out, mark=self._window.mark())
         position = self._turn.ref.position
         slots = [*self._slots(), *(((position, index), message) for index, message in enumerate(input))]
         found = starts([message for _, message in slots])

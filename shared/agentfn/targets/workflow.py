@@ -101,7 +101,7 @@ class WorkflowTarget(Target):
         if not replies.responses:
             start_message(workflow, turn.messages, [], turn.messages or turn.past.unanswered)
         compacts = any(getattr(agent, "compaction_strategy", None) for agent in agents)
-        trimming = Trimming(turn, self.history_turns, allowed=not compacts)
+        trimming = Trimming(turn, self, allowed=not compacts)
         prepared = _PreparedWorkflow(
             turn, workflow, agents, self.allowed, options, replies, paused, reached, trimming, referrals
         )

@@ -275,6 +275,8 @@ class Cut(Struct, frozen=True, array_like=True):
     turns: int
     first: bool = False
     """No earlier turn had a cut."""
+    mark: tuple[int, int, str] | None = None
+    """In place of the position and index, for a history that the target holds itself: a `models.window.Mark`."""
 
 
 class TurnRow(Record, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ from agent_framework.orchestrations import HandoffBuilder, SequentialBuilder
 
 from agentfn import Invalid
 from tests.core.models.conftest import FORMATS, SERVERS, on
-from tests.support.hosts import ALICE
+from tests.support.hosts import ALICE, BOB
 
 PADDING = "x" * 380
 """With its number, a message of about 100 tokens."""
@@ -81,6 +81,42 @@ async def test_a_resent_transcript_is_trimmed_too(provider, say, model):
 
 
 @on("chat")
+@pytest.mark.parametrize("store", [False, True])
+async def test_the_cut_of_a_resent_transcript_holds_for_what_goes_on_from_it(provider, model, store):
+    host, model.context = await provider.host(instructions="/say OK", tools=[look]), 1000
+
+    async def send(transcript, caller=ALICE, **options):
+        """How many calls the turn took, and how many turns it left out."""
+        model.requests.clear()
+        turn = await host.run("a", transcript, caller=caller, store=store, options=options)
+        assert numbers(model.requests[-1])[0] == turn.left_out
+        return len(model.requests), turn.left_out
+
+    calls, left_out = await send(numbered(30)[:-1])
+    assert (calls, await send(numbered(31)[:-1])) == (2, (1, left_out))
+    assert await send(numbered(5)[:-1]) == (1, 0), "The user went back to an early turn."
+    assert await send([*numbered(1), *(Message("user", [str(n)]) for n in range(1, 40))]) == (1, 0)
+    assert (await send(numbered(31)[:-1], caller=BOB))[0] == 2
+    with pytest.raises(Invalid, match="context"):
+        await send(numbered(31)[:-1], truncation="disabled")
+    calls, more = await send(numbered(40)[:-1])
+    assert (calls, await send(numbered(41)[:-1])) == (2, (1, more))
+
+
+@on("chat")
+async def test_a_cut_that_only_a_tools_result_needed_is_not_made_in_the_next_transcript(provider, model):
+    @tool
+    def read() -> str:
+        return "y" * 1200
+
+    host, model.context = await provider.host(tools=[read]), 600
+    transcript = [*numbered(5), Message("user", ["/call read\n/say Done."])]
+    assert (await host.run("a", transcript, caller=ALICE, store=False)).left_out
+    transcript += [Message("assistant", ["Done."]), Message("user", ["/say OK"])]
+    assert (await host.run("a", transcript, caller=ALICE, store=False)).left_out == 0
+
+
+@on("chat")
 async def test_a_turn_that_cannot_fit_is_refused_and_leaves_the_thread_whole(provider, say, model):
     host, model.context = await provider.start(), 600
     await say(host, "1 short", thread="t")
@@ -130,13 +166,28 @@ async def test_history_that_the_target_holds_itself_is_trimmed_too(provider, mod
         agents = [provider.agent(name=name, **arguments) for name in ("one", "two")]
         return HandoffBuilder(participants=agents).with_start_agent(agents[0]).build()
 
-    host = await provider.host(instructions="/say OK", context_providers=[InMemoryHistoryProvider("own")])
-    host.add_workflow("w", build)
-    model.context = 600
+    model.context, cuts = 600, set()
     for number in range(14):
+        host = await provider.host(instructions="/say OK", context_providers=[InMemoryHistoryProvider("own")])
+        host.add_workflow("w", build)
         turn = await host.run(target, f"{number} {PADDING}", caller=ALICE, thread="t")
         assert numbers(model.requests[-1]) == list(range(turn.left_out, number + 1))
+        cuts.add(turn.left_out)
     assert turn.left_out >= 8
+    assert len(model.requests) == 14 + len(cuts - {0}) <= 18, "Only a new cut costs a refused call."
+
+
+@on("chat")
+async def test_a_cut_is_not_made_again_in_a_history_that_the_agent_has_shortened_itself(provider, model):
+    class Recent(InMemoryHistoryProvider):
+        async def get_messages(self, *arguments, **keywords):
+            return (await super().get_messages(*arguments, **keywords))[-12:]
+
+    host, model.context = await provider.host(instructions="/say OK", context_providers=[Recent("own")]), 600
+    turns = [await host.run("a", f"{number} {PADDING}", caller=ALICE, thread="t") for number in range(7)]
+    model.context = None
+    turn = await host.run("a", "7 short", caller=ALICE, thread="t")
+    assert (turns[-1].left_out > 0, turn.left_out, numbers(model.requests[-1])) == (True, 0, list(range(1, 8)))
 
 
 @on("chat")
