@@ -4,6 +4,9 @@ import asyncio
 import json
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import httpx
 import openai
@@ -213,25 +216,58 @@ async def test_a_chat_gets_only_the_answer_to_the_message_that_interrupted(url, 
     assert (await asyncio.to_thread(chat.ask, "shorter")).text.endswith("| shorter")
 
 
-@pytest.mark.parametrize("cloud", ["azure", "lambda"])
-def test_a_clouds_triggers_run_the_decision_and_the_expiry(cloud, http, model, tmp_path, request):
+@pytest.fixture(scope="module", params=["azure", "lambda"])
+def cloud(request, model, tmp_path_factory):
+    """One instance for the cloud's triggers, and another at `url` for requests."""
+    folder, is_azure = tmp_path_factory.mktemp("cloud"), request.param == "azure"
     for name in ("function_app.py", "lambda_function.py", "host.json"):
-        (tmp_path / name).write_text((ROOT / name).read_text().replace("from agent_app ", f"from {APP} "))
-    service = request.getfixturevalue("azurite" if cloud == "azure" else "moto")
-    env = ENV | model.env | provisioned(service.store_env()) | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
-    with FunctionsHost(env, tmp_path) if cloud == "azure" else Lambda(env, tmp_path) as app:
+        (folder / name).write_text((ROOT / name).read_text().replace("from agent_app ", f"from {APP} "))
+    service = request.getfixturevalue("azurite" if is_azure else "moto")
+    env = ENV | model.env | provisioned(service.store_env()) | {"PYTHONPATH": f"{folder}:{ROOT}"}
+    platform = FunctionsHost if is_azure else Lambda
+    with platform(env, folder) as worker, platform(env, folder) as front:
+        queue = () if is_azure else (service.client("sqs"), env["AGENTFN_STORE"].partition(":")[2])
+        fire_timer = worker.fire_timer if is_azure else worker.fire_schedule
+        yield SimpleNamespace(url=front.url, pump=partial(worker.pump, *queue), fire_timer=fire_timer)
 
-        def heard(words):
-            app.pump() if cloud == "azure" else app.pump(service.client("sqs"), env["AGENTFN_STORE"].partition(":")[2])
-            return any(words in text for text in tool_results(model))
 
-        late, id = (id_in(ask(app.url, target).output_text) for target in ("hasty", "support"))
-        assert http(app.url, "bob", "POST", f"/{id}", json={"approve": True}).status_code == 200
-        wait_until(lambda: heard("refunded A1 for alice"), "the refund")
-        time.sleep(0.3)
-        app.fire_timer() if cloud == "azure" else app.fire_schedule()
-        wait_until(lambda: heard("expired"), "the expiry")
-        assert http(app.url, "alice", path=f"/{late}").json()["status"] == "expired"
+@pytest.mark.parametrize(("target", "status"), [("interrupting", "cancelled"), ("refusing", "completed")])
+def test_a_message_interrupts_or_is_refused_by_a_turn_that_a_clouds_trigger_runs(cloud, model, target, status):
+    text, gate = "/tokens 3\n/gate g", model.gate("g")
+    first = ask(cloud.url, target, text, conversation="t", background=True)
+
+    def has_ended():
+        cloud.pump()
+        with openai.OpenAI(base_url=f"{cloud.url}/v1", api_key=KEYS["alice"]) as client:
+            return {client.responses.retrieve(first.id).status} - {"queued", "in_progress"}
+
+    with ThreadPoolExecutor() as threads:
+        ended = threads.submit(wait_until, has_ended, "the first turn's end")
+        try:
+            gate.wait()
+            if target == "interrupting":
+                ask(cloud.url, target, "shorter", conversation="t")
+                assert model.requests[-1].texts("user") == [text, "shorter"]
+            else:
+                with pytest.raises(openai.ConflictError, match="has not ended"):
+                    ask(cloud.url, target, "shorter", conversation="t")
+        finally:
+            gate.release()
+        assert ended.result() == {status}
+
+
+def test_a_clouds_triggers_run_the_decision_and_the_expiry(cloud, http, model):
+    def heard(words):
+        cloud.pump()
+        return any(words in text for text in tool_results(model))
+
+    late, id = (id_in(ask(cloud.url, target).output_text) for target in ("hasty", "support"))
+    assert http(cloud.url, "bob", "POST", f"/{id}", json={"approve": True}).status_code == 200
+    wait_until(lambda: heard("refunded A1 for alice"), "the refund")
+    time.sleep(0.3)  # The request's time is then up for certain.
+    cloud.fire_timer()
+    wait_until(lambda: heard("expired"), "the expiry")
+    assert http(cloud.url, "alice", path=f"/{late}").json()["status"] == "expired"
 
 
 def test_the_manuals_manager_approves_after_a_restart(serve, tmp_path):
