@@ -49,6 +49,8 @@ class Hooks:
     handlers: dict[str, Handler] = field(default_factory=dict)
     gates: dict[str, Gate] = field(default_factory=dict)
     timer_jobs: dict[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
+    before_delete: Callable[[str], Awaitable[None]] | None = None
+    """Is given the id of each referral whose turn or thread a caller is about to delete."""
     _after: list[AfterTurn] = field(default_factory=list)
 
     def add_handler(self, name: str, handler: Handler) -> None:

@@ -216,7 +216,7 @@ class Host:
 
         A worker runs it, unless it is `inline`: then a foreground turn's caller waits for a first try. If it is
         `ordered`, it waits for that of earlier turns on the thread. One that raises is tried again for `retry_seconds`.
-        With `on_cancelled_pause` it runs when a caller cancels a paused turn, whose status says whether that worked.
+        With `on_cancelled_pause` it runs when a paused turn is cancelled or expires. Its status says if that worked.
         """
         how = Handler(handler, every_turn, inline, ordered, retry_seconds, on_cancelled_pause)
         self._engine.hooks.add_handler(name, how)

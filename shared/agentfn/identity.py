@@ -41,6 +41,15 @@ LOCAL_CALLER = Caller("local:user")
 """Whoever uses a server that has no authentication."""
 
 
+def encode_caller(caller: Caller) -> bytes:
+    """A caller as it is stored: its id, user and claims, and never its token."""
+    return msgspec.json.encode((caller.id, caller.user, dict(caller.claims)), enc_hook=str)
+
+
+def decode_caller(encoded: bytes) -> Caller:
+    return Caller(*msgspec.json.decode(encoded))
+
+
 def digest(*parts: str | bytes | None) -> str:
     """A 128-bit hash of the parts, in hex. No two lists of parts share an encoding."""
     return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()[:32]

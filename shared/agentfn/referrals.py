@@ -1,6 +1,7 @@
 """Reading and resolving referrals by their ids, whoever owns them. An add-on says who may do which."""
 
 import contextlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,14 +9,16 @@ import msgspec
 from agent_framework import Message
 from msgspec.structs import replace
 
+from agentfn.context import handling_request
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
 from agentfn.errors import Conflict, Invalid, NotFound, TooLarge, Unavailable
-from agentfn.identity import Caller
+from agentfn.identity import Caller, decode_caller
 from agentfn.ids import THREAD_PREFIX, TurnRef
 from agentfn.messages import OWN_PROMPT, to_json
+from agentfn.owner_records import OwnerRecords
 from agentfn.request import TurnRequest
-from agentfn.threads import rewrite
+from agentfn.threads.erasure import Removed
 from agentfn.threads.owner import Owner
 from agentfn.threads.records import Head, Open, ReferralRow, Resolution, TurnRow
 from agentfn.threads.referrals import locate, read_resolution, resolved
@@ -23,6 +26,7 @@ from agentfn.threads.thread import Change, Thread
 from agentfn.turn import Pause
 
 _ANSWER_BYTES = 100_000
+_DELETED = "deleted approvals"
 Resolved = Literal["approved", "declined", "expired", "withdrawn"]
 
 
@@ -112,7 +116,7 @@ class Referrals:
         else:
             request = TurnRequest(
                 target=target.name,
-                caller=_caller(row),
+                caller=decode_caller(row.caller),
                 owner=Owner(*row.owner),
                 arrived=resolution.at,
                 input=[] if is_workflow else [_prompt(id)],
@@ -132,16 +136,52 @@ class Referrals:
         return now
 
     async def expire_pause(self, address: str) -> None:
-        """Cancel a paused turn whose time is up, unless it has been answered or its thread has gone on from it."""
+        """Cancel a paused turn whose time is up, unless it has been answered or its thread has gone on from it.
+
+        Its follow-ups get the ids of the approvals that have expired as their `data`, with spaces between.
+        """
+        from agentfn.background.outbox import cancel_paused
+
         if (place := locate(self._engine.store, address)) is None:
             return
         thread, ref = place
         head = await thread.refresh()
         if head is None or not thread.is_live(head) or ref.position not in (head.tip, head.last):
             return
-        if (row := await thread.turn(ref.position)) and row.waits:
+        if (row := await thread.turn(ref.position)) and row.nonce == ref.nonce and row.waits:
+            expired = [each.pause.id for each in row.asked if each.held is None and each.pause.kind == "approval"]
             with contextlib.suppress(Conflict, NotFound):
-                await rewrite.dismiss(thread, ref)
+                await cancel_paused(self._engine, thread, ref, decode_caller(row.caller), " ".join(expired))
+
+    def before_delete(self, hook: Callable[[Referral], Awaitable[Referral | None]]) -> None:
+        """Call `hook` with each referral whose turn or thread a caller is about to delete.
+
+        What it returns is kept for `deleted`, as an owner record, so that an erase removes it.
+        """
+
+        async def call(id: str) -> None:
+            with contextlib.suppress(NotFound, Removed):  # Another delete, or an erase, came first.
+                if (found := await self._find(id)) and (old := await self.get(id)) and (kept := await hook(old)):
+                    with handling_request(old.created_at):
+                        await OwnerRecords(self._engine.store, Owner(*found[2].owner), _DELETED).write({id: kept})
+
+        self._engine.hooks.before_delete = call
+
+    async def deleted(self, id: str) -> Referral | None:
+        """What the hook of `before_delete` kept of a referral."""
+        record = await records.get(id) if (records := self._kept_for(id)) else None
+        return msgspec.convert(record.value, Referral) if record else None
+
+    async def forget_deleted(self, id: str) -> None:
+        if (records := self._kept_for(id)) and await records.get(id):
+            await records.write({id: None})
+
+    def _kept_for(self, id: str) -> OwnerRecords | None:
+        """An id holds only its owner's user, which is enough to read and delete records, and not to add them."""
+        if (place := locate(self._engine.store, id)) is None:
+            return None
+        _, user, _ = place[0].partition.split("-")
+        return OwnerRecords(self._engine.store, Owner("", user), _DELETED)
 
     async def _find(self, id: str) -> tuple[Thread, Head, ReferralRow, TurnRow] | None:
         if (place := locate(self._engine.store, id)) is None:
@@ -171,10 +211,6 @@ def _answers(row: ReferralRow, resolution: Resolution, answer: Any) -> dict[str,
     return answers
 
 
-def _caller(row: ReferralRow) -> Caller:
-    return Caller(*msgspec.json.decode(row.caller))
-
-
 def _shown(head: Head, row: ReferralRow, turn: TurnRef, created: float, resolution: Resolution | None) -> Referral:
     decided: dict[str, Any] = {}
     if resolution:
@@ -185,7 +221,7 @@ def _shown(head: Head, row: ReferralRow, turn: TurnRef, created: float, resoluti
         target=head.target or "",
         thread_id=turn.thread_id,
         turn_id=turn.id,
-        caller=_caller(row),
+        caller=decode_caller(row.caller),
         pause=Pause(row.id, row.kind, row.name, row.arguments),
         note=msgspec.json.decode(row.note),
         created_at=created,

@@ -1,7 +1,7 @@
 """What one caller can do with its threads and turns, other than run a turn: read, edit, cancel and delete them."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Literal
@@ -134,6 +134,7 @@ class Space:
     async def delete_thread(self, thread: str, target: str | None = None) -> None:
         """Its open turns are cancelled."""
         found, seen = await self._access.find_thread(thread, target)
+        await self._before_delete(each.id for each in seen.referred)
         await mark_deleted(found, lambda head: head.generation == seen.generation, by_caller=True)
         await sweep(found)
 
@@ -244,6 +245,8 @@ class Space:
         thread, ref, found = await self._access.find_turn(turn_id)
         if isinstance(found, Open):
             await line.cancel(self._engine, thread, found)
+        else:
+            await self._before_delete(each.id for each in found.referrals)
         await rewrite.delete(thread, ref)
 
     async def delete_input(self, turn_id: str, index: int) -> None:
@@ -266,6 +269,11 @@ class Space:
     def erase(self) -> AsyncIterator[int]:
         """Erase the same, whatever the target. Yields the number of threads so far, and is done when it ends."""
         return erase(self._engine.store, self._owner, self._prefix)
+
+    async def _before_delete(self, referrals: Iterable[str]) -> None:
+        if hook := self._engine.hooks.before_delete:
+            for referral in referrals:
+                await hook(referral)
 
     @property
     def _prefix(self) -> str:

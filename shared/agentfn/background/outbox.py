@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from agentfn import telemetry
@@ -22,7 +21,7 @@ from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
 from agentfn.errors import AgentfnError, TimedOut, Unavailable
 from agentfn.hooks import FollowUp, Handler
-from agentfn.identity import Caller
+from agentfn.identity import Caller, decode_caller, encode_caller
 from agentfn.ids import TurnRef
 from agentfn.tables import Delete, Row
 from agentfn.threads import outbox, rewrite, views
@@ -45,8 +44,6 @@ _ORDER_SECONDS = 120
 _PLACEHOLDER, _PLACEHOLDER_SECONDS = "", 120
 """The name of a row that only keeps a late write out, and how long it stays. No store holds a write for that long."""
 
-_callers = msgspec.json.Decoder(tuple[str, str | None, dict[str, Any]]).decode
-
 
 class _TakenOver(Unavailable):
     def __init__(self) -> None:
@@ -56,7 +53,7 @@ class _TakenOver(Unavailable):
 def new_rows(attempt: Attempt) -> list[FollowUpRow]:
     """The rows for a turn's follow-ups."""
     request, generation = attempt.request, attempt.lease.generation if attempt.lease else ""
-    caller = _encoded(request.caller)
+    caller = encode_caller(request.caller)
     return [
         FollowUpRow(
             name=name,
@@ -80,14 +77,14 @@ async def add_later(
     await engine.enqueue(address_of(thread, ref))
 
 
-async def cancel_paused(engine: Engine, thread: Thread, ref: TurnRef, caller: Caller) -> None:
+async def cancel_paused(engine: Engine, thread: Thread, ref: TurnRef, caller: Caller, data: str = "") -> None:
     """Cancel a paused turn, and have a worker run the follow-ups that asked to be told.
 
     Their rows are written first, and held back until the cancel is stored. If this instance dies, the timer finds them.
     """
     names = [name for name, handler in engine.hooks.handlers.items() if handler.on_cancelled_pause]
     key, until = engine.clock.token(6), engine.clock.now() + engine.settings.lease_seconds
-    slots = [await _add_row(engine, thread, ref, caller, name, "", key, until) for name in names]
+    slots = [await _add_row(engine, thread, ref, caller, name, data, key, until) for name in names]
     await rewrite.dismiss(thread, ref)
     try:
         for slot in slots:
@@ -112,7 +109,7 @@ async def _add_row(
     row = FollowUpRow(
         name=name,
         data=data,
-        caller=_encoded(caller),
+        caller=encode_caller(caller),
         target=(head.target or "") if head and found else "",
         generation=head.generation if head and found else "",
         created=now,
@@ -124,11 +121,6 @@ async def _add_row(
     slot = Slot.of(thread, ref, name + key)
     await outbox.insert(thread, [slot.put(row)])
     return slot
-
-
-def _encoded(caller: Caller) -> bytes:
-    """The caller's token is never among what a row holds."""
-    return msgspec.json.encode((caller.id, caller.user, dict(caller.claims)), enc_hook=str)
 
 
 async def run_due(
@@ -191,7 +183,7 @@ async def _take_and_run(engine: Engine, thread: Thread, slot: Slot, handler: Han
     if (row := await slot.update(take)) is None:
         return None
     if row.holder == holder:
-        await Held(engine, thread, slot, row).run(handler, Caller(*_callers(row.caller)), turn)
+        await Held(engine, thread, slot, row).run(handler, decode_caller(row.caller), turn)
         return None
     # A retry already has its own queue message, so drop this one. Otherwise they pile up while the handler fails.
     left = free_at(row) - clock.now()

@@ -15,6 +15,7 @@ from agentfn.engine.line import wake_next
 from agentfn.engine.prepare import Prepared
 from agentfn.engine.stop import Stopped
 from agentfn.errors import AgentfnError, Invalid, TimedOut, Unavailable
+from agentfn.identity import encode_caller
 from agentfn.ids import paused_turn
 from agentfn.messages import as_json, encode_messages, is_own_prompt, to_json
 from agentfn.targets.attachments import title_of
@@ -226,6 +227,7 @@ async def _ended_elsewhere(attempt: Attempt) -> Turn | None:
 def _row(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Listener, events: int) -> TurnRow:
     entry, request, past = attempt.entry, attempt.request, prepared.turn.past
     parent, shared = None if outcome.restart else past.parent, to_json(attempt.current.shared)
+    may_expire = outcome.asked and any(rule.expire for rule in attempt.target.rules.values())
     return TurnRow(
         generation="",
         position=entry.position,
@@ -255,6 +257,7 @@ def _row(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Liste
         events=events,
         referrals=tuple(outcome.referrals),
         told=tuple(outcome.told),
+        caller=encode_caller(request.caller) if may_expire else b"",
         interrupted=outcome.interrupted,
         dismissed=outcome.interrupted,
     )

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
 from agentfn.errors import Conflict, Invalid, RateLimited
+from agentfn.identity import encode_caller
 from agentfn.messages import to_json
 from agentfn.request import REPLY
 from agentfn.targets.answers import read_approval
@@ -23,7 +22,7 @@ def tool_rules(rules: Mapping[Any, ApprovalRule]) -> dict[str, ApprovalRule]:
 
 async def new_referral(turn: TurnInput, rule: ApprovalRule, number: int, **fields: Any) -> ReferralRow:
     """The turn's referral with this number. It counts only once the turn is stored."""
-    request, caller = turn.request, turn.request.caller
+    request = turn.request
     if request.keep != "all":
         raise Invalid(
             "This turn needs someone else's approval, and has no stored thread on which to hear the outcome. "
@@ -40,7 +39,7 @@ async def new_referral(turn: TurnInput, rule: ApprovalRule, number: int, **field
     made = referral_id(request.owner, turn.ref, number)
     return ReferralRow(
         id=made,
-        caller=msgspec.json.encode((caller.id, caller.user, dict(caller.claims)), enc_hook=str),
+        caller=encode_caller(request.caller),
         owner=(request.owner.root, request.owner.user),
         reply={name: address for name, address in request.follow_ups.items() if name.startswith(REPLY)},
         note=to_json(await rule.refer(made)),

@@ -329,6 +329,8 @@ class TurnRow(Record, frozen=True, kw_only=True):
     """A later message stopped it. It is history as far as it got, and is `dismissed`, so that it shows as cancelled."""
     parts: int = 0
     """How many parts its messages have."""
+    caller: bytes = b""
+    """If its pause may expire, the caller's id, user and claims, for the follow-ups of that expiry."""
 
     @property
     def waits(self) -> bool:

@@ -467,13 +467,34 @@ async def test_removing_the_content_withdraws_the_request(office, removal):
     else:
         office.ahead = 6 * 24 * 3600
         await host.maintain()
-    with pytest.raises(NotFound):
-        await host.approvals(BOSS).decide(asked.approval_ids[0], True)
+    id, is_shown = asked.approval_ids[0], removal in ("turn", "thread")
+    with pytest.raises(Conflict if is_shown else NotFound):
+        await host.approvals(BOSS).decide(id, True)
+    for caller in (ALICE, BOSS) if is_shown else ():
+        shown = await host.approvals(caller).get(id)
+        assert (shown.status, shown.requester, shown.name, shown.arguments) == ("withdrawn", "alice", "", None)
+    for stranger in (BOB, Caller("alice", "ann")):
+        with pytest.raises(NotFound):
+            await host.approvals(stranger).get(id)
     assert b"secret" not in await stored_bytes(host)
     office.ahead += 2 * 24 * 3600
     await host.maintain()
     assert b"apr_" not in await stored_bytes(host)
     assert await listed(host) == []
+
+
+@pytest.mark.parametrize("status", ["declined", "withdrawn"])
+async def test_a_deleted_request_is_not_found_if_it_was_decided_or_its_owner_is_erased(office, status):
+    host = await office.start()
+    id, space = await ask(host), host.space(ALICE)
+    if status == "declined":
+        await host.approvals(BOSS).decide(id, False)
+    await space.delete_thread("t")
+    if status == "withdrawn":
+        [_ async for _ in space.erase()]
+    with pytest.raises(NotFound):
+        await host.approvals(BOSS).get(id)
+    assert b"alice" not in await stored_bytes(host)
 
 
 async def test_the_export_says_who_decided_when_and_why_after_a_rekey(office):

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 import time
+from datetime import timedelta
 
 import pytest
 from agent_framework import tool
 
-from agentfn import AgentfnError, Caller, Clock, Host, SetupError, Unavailable
+from agentfn import AgentfnError, Approval, Caller, Clock, Host, SetupError, Unavailable
 from agentfn.addons.webhooks import sender
 from agentfn.testing import run_queued
 from agentfn.threads import rewrite
@@ -24,10 +25,11 @@ def receiver():
         yield made
 
 
-async def start(instances, url, *, ahead=0, **arguments):
+async def start(instances, url, *, ahead=0, target=None, **arguments):
     refund = tool(lambda: "refunded", name="refund", approval_mode="always_require")
     clock = Clock(lambda: time.time() + ahead)
-    host = await instances.start(instances.agent(tools=[refund]), host_arguments={"clock": clock})
+    host_arguments = {"clock": clock, "inboxes": (lambda _: []) if target else None}
+    host = await instances.start(instances.agent(tools=[refund]), host_arguments=host_arguments, **(target or {}))
     host.add_webhook(url, secret=SECRET, **arguments)
     return host
 
@@ -103,6 +105,33 @@ async def test_a_cancel_that_is_cut_short_is_told_only_if_it_was_stored(instance
     await later.maintain()
     await run_queued(later)
     assert (kinds(receiver), await outbox_rows(later)) == (["response.cancelled"] * stored, [])
+
+
+async def test_a_pause_that_expires_is_decided_and_cancelled(instances, receiver, take):
+    rule = {"approvals": {"refund": Approval(expires=timedelta(minutes=2))}}
+    host, later = [await start(instances, receiver.url, ahead=ahead, target=rule) for ahead in (0, 121)]
+    paused = await take(host, "a", "/call refund", caller=Caller("alice", "ann"))
+    await drained(host)
+    for _ in range(2):
+        await later.maintain()
+        await run_queued(later)
+    assert kinds(receiver) == ["approval.requested", "response.completed", "approval.decided", "response.cancelled"]
+    decided, cancelled = (event["data"] for event in receiver.events[2:])
+    assert (decided["id"], decided["status"]) == (paused.pauses[0].id, "expired")
+    assert (cancelled["id"], cancelled["owner"], cancelled["user"]) == (paused.id, "alice", "ann")
+
+
+async def test_deleting_a_thread_announces_that_its_request_is_withdrawn_even_if_its_name_is_used_again(
+    instances, receiver
+):
+    rule = {"approvals": {"refund": Approval(inbox="finance")}}
+    host = await start(instances, receiver.url, target=rule, events=["approval.decided"])
+    [id] = (await host.run("a", "/call refund", caller=ALICE, thread="t")).approval_ids
+    await host.space(ALICE).delete_thread("t")
+    await host.run("a", "hello", caller=ALICE, thread="t")
+    await drained(host)
+    [data] = (event["data"] for event in receiver.events)
+    assert (data["id"], data["status"], data["target"]) == (id, "withdrawn", "a")
 
 
 async def test_a_turn_that_is_deleted_before_its_event_is_sent_still_says_how_it_ended(instances, receiver):

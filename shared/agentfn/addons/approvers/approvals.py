@@ -42,16 +42,11 @@ class Approvals:
         """The names of the inboxes that this caller may read and decide."""
         if self._desk.inboxes is None:
             return []
-        try:
+        with telemetry.app_failure_as_500("The `inboxes` function failed, so nothing was shown or decided."):
             names = await call_app(self._desk.inboxes, self._caller) or ()
             names = [names] if isinstance(names, str) else list(names)
             if not all(map(is_name, names)):
                 raise TypeError("`inboxes` must return names.")
-        except AgentfnError:
-            raise
-        except Exception as error:
-            telemetry.log_failure("The `inboxes` function failed, so nothing was shown or decided.", error)
-            raise AgentfnError("The server failed. Its log says where.") from error
         return list(dict.fromkeys(names))
 
     async def waiting(
@@ -84,6 +79,8 @@ class Approvals:
         referral, inboxes = await self._find(id, self._is_requester)
         if self._is_requester(referral):
             raise Forbidden("A requester cannot decide their own request.", code="requester_cannot_decide")
+        if referral.status == "withdrawn":  # If its thread has gone, nothing says what kind of answer it took.
+            raise _too_late(referral)
         status, answer = _read_decision(referral, approve, answer)
         if reason is not None and (not isinstance(reason, str) or len(reason) > _REASON_LENGTH):
             raise Invalid(f"`reason` is text of up to {_REASON_LENGTH:,} characters.", param="reason")
@@ -111,6 +108,7 @@ class Approvals:
     async def _find(self, id: str, also: Callable[[Referral], bool]) -> tuple[Referral, list[str]]:
         """A request that is in the caller's inboxes, or for which `also` holds, and those inboxes."""
         inboxes, referral = await self.inboxes(), await self._desk.referrals.get(limits.check_id(id, "id"))
+        referral = referral or await self._desk.referrals.deleted(id)
         if referral and (referral.note["inbox"] in inboxes or also(referral)):
             if referral.status == "waiting" and self._desk.is_overdue(referral):
                 referral = await self._desk.get(id)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
@@ -12,10 +13,12 @@ from agentfn import (
     DAY,
     AgentfnError,
     ApprovalRule,
+    Caller,
     Conflict,
     FollowUp,
     Host,
     NotFound,
+    Pause,
     RateLimited,
     Referral,
     Referrals,
@@ -27,6 +30,7 @@ from agentfn import (
 from agentfn.addons.approvers.approval import Approval, Inboxes, is_name
 from agentfn.addons.approvers.expiry import PauseExpiry
 from agentfn.addons.approvers.index import Index, IndexEntry, moment, read_entry
+from agentfn.addons.approvers.people import person
 
 WAITING_A_USER, WAITING_AN_OWNER = 100, 1_000
 _CHECK_SECONDS = DAY
@@ -44,6 +48,7 @@ class Desk:
         if inboxes is not None:
             host.add_timer_job("approvals", self._run_due)
             host.add_follow_up(_DECIDED, self._send_decided, every_turn=False)
+            referrals.before_delete(self._withdraw_for_delete)
 
     def rules(self, target: str, approvals: Mapping[Any, Approval]) -> dict[Any, ApprovalRule]:
         """A target's `approvals`, in the form that the core takes."""
@@ -158,6 +163,17 @@ class Desk:
             await self._drop(entry, resolved)
         return resolved
 
+    async def _withdraw_for_delete(self, referral: Referral) -> Referral | None:
+        """Returns what is shown of a withdrawn request for a day after its delete: who asked, and not for what."""
+        caller, entry = referral.caller, read_entry(referral.note["entry"])
+        if referral.status == "waiting":
+            referral = await self.resolve(referral, "withdrawn")
+        if referral.status != "withdrawn":
+            return None
+        await self.index.put_due(replace(entry, due=moment(self.host.clock.now() + DAY)))
+        requester = Caller(person(caller), caller.user, {"name": caller.display_name})
+        return dataclasses.replace(referral, caller=requester, pause=Pause(referral.id, "approval", "", "null"))
+
     async def _run_due(self) -> None:
         async def work_through(entries: AsyncIterator[IndexEntry]) -> None:
             async for entry in entries:
@@ -171,9 +187,10 @@ class Desk:
             referral = await self.get(entry.id)
             if referral and referral.status == "waiting":
                 due = _next_look(now, referral.note["expires_at"])
-            elif await self.drop_unless_open(entry):
-                return
             else:
+                await self.referrals.forget_deleted(entry.id)
+                if await self.drop_unless_open(entry):
+                    return
                 due = now
         except AgentfnError as error:  # One request must not hold up those behind it.
             telemetry.log_failure("A request for approval could not be checked. The timer will try again.", error)

@@ -16,7 +16,7 @@ from agentfn import FollowUp, Host, NotFound, SetupError, Unavailable, digest
 from agentfn.addons.webhooks.events import EVENTS, Event, event, events_of
 from agentfn.addons.webhooks.sender import WebhookSender
 
-_CANCELLED = "response.cancelled"
+_CANCELLED, _DECIDED = "response.cancelled", "approval.decided"
 _SECRET_RULE = "must be whsec_ and 24 or more bytes in base64. Make one with: echo whsec_$(openssl rand -base64 32)"
 
 
@@ -43,7 +43,7 @@ class Webhooks:
             raise SetupError("Two webhooks have the same `url`. Add it once, with all its events.")
         receiver = _Receiver(f"webhook:{digest(url)[:12]}", url, Webhook(_key_of(secret)), _wanted(events))
         self._host.add_follow_up(receiver.name, functools.partial(self._deliver, receiver))
-        if _CANCELLED in receiver.events:
+        if _CANCELLED in receiver.events or _DECIDED in receiver.events:
             tell = functools.partial(self._tell_cancelled, receiver)
             self._host.add_follow_up(f"{receiver.name}:cancelled", tell, every_turn=False, on_cancelled_pause=True)
         self._receivers.append(receiver)
@@ -77,10 +77,13 @@ class Webhooks:
                 raise
 
     async def _tell_cancelled(self, receiver: _Receiver, follow_up: FollowUp) -> None:
-        """A paused turn has had its `response.completed`. This follows if it is then cancelled."""
+        """A paused turn has had its `response.completed`. These follow if it is then cancelled, or expires."""
         if (turn := follow_up.turn).status == "cancelled":
-            made = event(self._host, follow_up.caller, turn, _CANCELLED, self._host.clock.now(), {"id": turn.id})
-            await self._post(receiver, made)
+            expired = [{"id": id, "response_id": turn.id, "status": "expired"} for id in follow_up.data.split()]
+            for kind, data in [*((_DECIDED, each) for each in expired), (_CANCELLED, {"id": turn.id})]:
+                if kind in receiver.events:
+                    made = event(self._host, follow_up.caller, turn, kind, self._host.clock.now(), data)
+                    await self._post(receiver, made)
 
     async def _post(self, receiver: _Receiver, event: Event) -> None:
         body, now = msgspec.json.encode(event), int(self._host.clock.now())
