@@ -14,7 +14,7 @@ from agentfn.engine import follow, items, line
 from agentfn.engine.direct_write import write_turn
 from agentfn.engine.stream import TurnStream
 from agentfn.errors import Conflict, Invalid
-from agentfn.ids import THREAD_PREFIX, TurnRef
+from agentfn.ids import THREAD_PREFIX
 from agentfn.registry import TargetInfo, describe
 from agentfn.request import Input, make_request, to_messages
 from agentfn.targets.attachments import deliverable
@@ -166,7 +166,7 @@ class Space:
         """
         found, head = await self._access.find_thread(thread, target)
         if head.open:
-            await line.look(self._engine, found, TurnRef(found.id, 0, ""))
+            await line.recover(self._engine, found)
             head = found.live(found.head)
         async for turn in paging.in_order(found, head, turn_ref(since).position if since else 1, content):
             yield turn
@@ -200,7 +200,7 @@ class Space:
         """
         found, head = await self._access.find_thread(thread, target)
         if head.open:
-            await line.look(self._engine, found, TurnRef(found.id, 0, ""))
+            await line.recover(self._engine, found)
             head = found.live(found.head)
         info, version = await describe_thread(found, head), version_of(head)
         if version == known_version:

@@ -24,6 +24,7 @@ from agentfn.threads.thread import Thread
 
 _WALK = "walk"
 _AT_ONCE = 16
+_OUTBOX_SECONDS = 10
 
 
 class _Walk(Struct):
@@ -78,9 +79,13 @@ async def _walk(engine: Engine) -> None:
         if 0 <= engine.clock.now() - walk.started < min(DAY, (retention or 10) * DAY / 10):
             return
         walk.started = engine.clock.now()
+    oldest_work: float | None = None
     while True:
         heads, walk.cursor = await store.retry(lambda: store.table.walk(HEAD, walk.cursor))
-        await _drop_erase_marks(store, [row for row in heads if is_erase_mark(row)])
+        if marks := [row for row in heads if is_erase_mark(row)]:
+            oldest_work = await _oldest_work(store) if oldest_work is None else oldest_work
+            for mark in marks:
+                await _drop_erase_mark(store, mark, oldest_work)
         heads = [row for row in heads if not is_erase_mark(row)]
         for start in range(0, len(heads), _AT_ONCE):
             await asyncio.gather(*(_check_head(engine, row) for row in heads[start : start + _AT_ONCE]))
@@ -89,14 +94,19 @@ async def _walk(engine: Engine) -> None:
             return
 
 
-async def _drop_erase_marks(store: ThreadStore, marks: list[Row]) -> None:
-    """A mark stays for a day, and for as long as a follow-up from before it, which it must refuse, may still run."""
-    with skipping_unreadable():
-        if old := [row for row in marks if time_of(row) < store.clock.now() - DAY]:
-            oldest = await outbox.oldest_work(store)
-            for row in (each for each in old if time_of(each) < oldest):
-                with contextlib.suppress(Refused):
-                    await store.write(row.partition, [Delete(HEAD, row.version)])
+async def _oldest_work(store: ThreadStore) -> float:
+    """When the oldest work that may still run began. If the outbox cannot be read through, 0, which keeps all marks."""
+    with skipping_unreadable(), contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_OUTBOX_SECONDS):  # A long outbox must not hold up retention.
+            return min(await outbox.oldest_work(store), store.clock.now() - DAY)
+    return 0
+
+
+async def _drop_erase_mark(store: ThreadStore, mark: Row, oldest_work: float) -> None:
+    """A mark refuses the work that began before it, so it stays until none of that is left."""
+    with skipping_unreadable(), contextlib.suppress(Refused):
+        if time_of(mark) < oldest_work:
+            await store.write(mark.partition, [Delete(HEAD, mark.version)])
 
 
 async def _check_head(engine: Engine, row: Row) -> None:
