@@ -139,8 +139,11 @@ class _Comparison:
         }
         seen_by_client, previous = self._seen_by_client(), -1
         for number, turn in enumerate(self._turns):
-            if number in self._indexes:
-                if turn.from_transcript and (self._changed(number, previous) or self._asks_again(number)):
+            if indexes := self._indexes.get(number):
+                may_ask_again = indexes[-1] >= self._last_user
+                if turn.from_transcript and (
+                    self._changed(number, previous) or (may_ask_again and self._asks_again(number))
+                ):
                     return number
                 previous = number
             elif turn.marks and turn.follows in ends and seen_by_client[number]:
@@ -173,15 +176,18 @@ class _Comparison:
     def _changed(self, number: int, previous: int) -> bool:
         """Whether a message of this turn has other words, is gone, or has another in front of it."""
         turn, indexes, transcript = self._turns[number], self._indexes[number], self._transcript
-        if any(map(self.is_rewritten, indexes)):
-            return True
-        if len(turn.said) > 1 and (later := turn.said_after(transcript[indexes[0]])):
+        for index in indexes:
+            if index in self._by_id and turn.was_changed(transcript[index]):
+                return True
+        if len(turn.marks) > 1 and len(turn.said) > 1 and (later := turn.said_after(transcript[indexes[0]])):
             kept = self._user_marks(range(indexes[0] + 1, max(self._past, indexes[-1] + 1)), owner=number)
             if len(_in_order(enumerate(later), kept)) < len(later):
                 return True
         if turn.follows != (self._turns[previous].row.position if previous >= 0 else 0):
             return False
         start = self._indexes[previous][-1] + 1 if previous >= 0 else 0
+        if indexes[-1] + 1 - start == len(indexes) and indexes[0] == start:  # Nothing lies among its own messages.
+            return False
         unknown = list(self._user_marks(range(start, indexes[-1]), owner=None))
         if not (unknown and turn.said):
             return False
@@ -196,7 +202,7 @@ class _Comparison:
     def _asks_again(self, number: int) -> bool:
         """Whether the transcript stops before the turn's reply: at its input, or at the result of its own tool."""
         turn, end, last = self._turns[number], self._indexes[number][-1] + 1, self._transcript[-1]
-        if self._answering or last.role == "assistant" or self._last_user >= end:
+        if self._answering or last.role == "assistant":
             return False
         if end == len(self._transcript) and (last.role == "user" or mark_of(last) in turn.marks):
             return True
