@@ -80,7 +80,8 @@ class Stored:
     def was_changed(self, message: Message) -> bool:
         """Whether a message that has one of this turn's ids now says something else."""
         name = message.message_id or ""
-        first, suffix = self.marks_by_id.get(_hash(name)), name.rpartition("_")[2]
+        stem, _, suffix = name.rpartition("_")
+        first = None if stem.endswith(self.row.nonce) else self.marks_by_id.get(_hash(name))
         if first is None and message.role != "user":
             return message.role == "assistant" and self._rewrites(_text(message), suffix)
         if (mark := mark_of(message)) == first:
@@ -95,12 +96,15 @@ class Stored:
         return {name: each for index, each in enumerate(self.input) for name in (each.message_id, f"i{index}")}
 
     def _rewrites(self, text: str, number: str) -> bool:
-        texts = {str(part.part): part.text for part in _parts(self.row.output) if isinstance(part, Text)}
-        if texts.get(number, text) == text:
-            return False
-        # A client that lost its stream holds just the start of a reply, and some join a reply's parts.
-        rest = list(texts.values())[list(texts).index(number) :]
-        return not "".join("".join(rest).split()).startswith("".join(text.split()))
+        parts = iter(_parts(self.row.output))
+        for part in parts:
+            if isinstance(part, Text) and str(part.part) == number:
+                if part.text == text:
+                    return False
+                # A client that lost its stream holds just the start of a reply, and some join a reply's parts.
+                rest = part.text + "".join(each.text for each in parts if isinstance(each, Text))
+                return not "".join(rest.split()).startswith("".join(text.split()))
+        return False
 
 
 def stored_turns(chain: Sequence[TurnRow]) -> list[Stored]:
@@ -109,10 +113,13 @@ def stored_turns(chain: Sequence[TurnRow]) -> list[Stored]:
         entries, follows = row.resent or (), previous  # In format 1, every transcript held all the turns before it.
         if entries and entries[0].startswith(_FOLLOWS):
             entries, follows = entries[1:], int(entries[0][1:])
-        pairs = [entry.partition(".") for entry in entries]
-        turns.append(
-            Stored(row, [mark for mark, _, _ in pairs], {name: mark for mark, _, name in pairs if name}, follows)
-        )
+        marks, marks_by_id = [], {}
+        for entry in entries:
+            mark, _, name = entry.partition(".")
+            marks.append(mark)
+            if name:
+                marks_by_id[name] = mark
+        turns.append(Stored(row, marks, marks_by_id, follows))
         previous = row.position if entries else previous
     return turns
 

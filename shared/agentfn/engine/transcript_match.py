@@ -139,11 +139,8 @@ class _Comparison:
         }
         seen_by_client, previous = self._seen_by_client(), -1
         for number, turn in enumerate(self._turns):
-            if indexes := self._indexes.get(number):
-                may_ask_again = indexes[-1] >= self._last_user
-                if turn.from_transcript and (
-                    self._changed(number, previous) or (may_ask_again and self._asks_again(number))
-                ):
+            if number in self._indexes:
+                if turn.from_transcript and (self._changed(number, previous) or self._asks_again(number)):
                     return number
                 previous = number
             elif turn.marks and turn.follows in ends and seen_by_client[number]:
@@ -186,7 +183,7 @@ class _Comparison:
         if turn.follows != (self._turns[previous].row.position if previous >= 0 else 0):
             return False
         start = self._indexes[previous][-1] + 1 if previous >= 0 else 0
-        if indexes[-1] + 1 - start == len(indexes) and indexes[0] == start:  # Nothing lies among its own messages.
+        if indexes[0] == start and indexes[-1] == start + len(indexes) - 1:  # No message is in front of its own.
             return False
         unknown = list(self._user_marks(range(start, indexes[-1]), owner=None))
         if not (unknown and turn.said):
@@ -202,7 +199,7 @@ class _Comparison:
     def _asks_again(self, number: int) -> bool:
         """Whether the transcript stops before the turn's reply: at its input, or at the result of its own tool."""
         turn, end, last = self._turns[number], self._indexes[number][-1] + 1, self._transcript[-1]
-        if self._answering or last.role == "assistant":
+        if self._last_user >= end or self._answering or last.role == "assistant":
             return False
         if end == len(self._transcript) and (last.role == "user" or mark_of(last) in turn.marks):
             return True

@@ -18,9 +18,13 @@ def weight(row: TurnRow) -> int:
     if isinstance(row, Outline):
         return row.whole_weight
     size = 400 + len(row.input) + len(row.reply) + len(row.output) + len(row.extra) + len(row.value)
-    size += len(row.shared) + len(row.answers) + sum(len(edit.messages) + 100 for edit in row.edits)
-    size += sum(len(asked.source) + len(asked.pause.arguments) + 400 for asked in row.asked)
-    size += sum(len(referral.source) + len(referral.arguments) + 400 for referral in row.referrals)
+    size += len(row.shared) + len(row.answers)
+    for edit in row.edits:  # Each turn weighs its whole history, and `sum` would take three times as long.
+        size += len(edit.messages) + 100
+    for asked in row.asked:
+        size += len(asked.source) + len(asked.pause.arguments) + 400
+    for referral in row.referrals:
+        size += len(referral.source) + len(referral.arguments) + 400
     return size + 80 * len(row.resent or ()) + (len(row.patch.frame or b"") if row.patch else 0)
 
 
