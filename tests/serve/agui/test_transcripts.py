@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from agentfn import locate_item
 from tests.serve.agui.client import events_in
 from tests.serve.agui.test_interrupts import YES, approve, elsewhere, pay
 from tests.serve.agui.test_runs import LOCATE
@@ -18,6 +19,19 @@ def test_runs_that_have_only_their_newest_message_keep_the_history(chat):
         talk.messages = []
         run = talk.say(text)
     assert run.text == "heard: yes | yes | no"
+
+
+def test_a_turn_that_a_stale_tab_left_out_stays_stored_and_a_tab_that_reloads_edits_nothing(chat, http):
+    talk = chat()
+    talk.say("one")
+    stale = list(talk.messages)
+    two, _ = locate_item(talk.say("two").of("TEXT_MESSAGE_START")[0]["messageId"])
+    talk.messages = stale
+    assert talk.say("three").text == "heard: one | three"
+    assert http.get(f"/v1/responses/{two}").json()["output"][0]["content"][0]["text"] == "heard: one | two"
+    talk.messages = []
+    talk.run()
+    assert talk.say("four").text == "heard: one | three | four"
 
 
 @pytest.mark.parametrize("keeps_transcript", [True, False])
