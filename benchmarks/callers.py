@@ -3,6 +3,7 @@
 import asyncio
 import json
 import uuid
+from functools import partial
 
 from benchmarks.client import Thread, events, expect, send
 
@@ -80,6 +81,15 @@ class TelegramThread(Thread):
 
     async def say(self, server, input):
         return (await asyncio.to_thread(self._chat.ask, input)).text
+
+
+PROTOCOLS = {
+    "Responses": partial(Thread, named=True),
+    "Chat Completions": ChatThread,
+    "A2A": A2aThread,
+    "MCP": McpThread,
+    "AG-UI": AguiThread,
+}
 
 
 def _rpc(method, **params):

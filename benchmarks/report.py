@@ -26,8 +26,8 @@ class Result:
     target: Target | None = None
     growth: float | None = None
     """How many times the figure for an input of a tenth the size."""
-    peers: dict = field(default_factory=dict)
-    """Other servers' figures, by name. The baseline is then the best of them."""
+    columns: dict = field(default_factory=dict)
+    """Figures to show in place of the baseline, by their headings."""
 
     @property
     def ratio(self):
@@ -57,7 +57,7 @@ class Section:
         found = [result for name in self.benchmarks for result in results.get(name, ())]
         headings = (
             "measure",
-            *(found[0].peers or self.columns[:1]),
+            *(found[0].columns or self.columns[:1]),
             self.columns[1],
             "ratio",
             "growth",
@@ -73,7 +73,7 @@ class Section:
     def _cells(self, result):
         return (
             result.measure,
-            *(figure(other, result.unit) for other in result.peers.values() or [result.baseline]),
+            *(figure(other, result.unit) for other in result.columns.values() or [result.baseline]),
             figure(result.agentfn, result.unit),
             figure(result.ratio if self.ratios else None),
             figure(result.growth),
@@ -88,6 +88,6 @@ def medians(samples):
 
 
 def figure(value, unit=""):
-    if value is None:
-        return ""
+    if value is None or isinstance(value, str):
+        return value or ""
     return f"{value:{',.0f' if abs(value) >= 100 else '.3g'}} {unit}".strip()

@@ -32,6 +32,7 @@ _COMMANDS = {
     "baseline": [sys.executable, "-m", "benchmarks.apps.baseline"],
     "agentfn": [*_SERVE, "--app", "benchmarks.apps.hosted:host", "--port"],
     "wide": [*_SERVE, "--app", "benchmarks.apps.wide:host", "--port"],
+    "all on": [*_SERVE, "--app", "benchmarks.apps.all_on:host", "--port"],
     "no worker": [*_SERVE, "--app", "benchmarks.apps.hosted:host", "--no-worker", "--port"],
 }
 # A deployment has its bytecode, whatever this shell or this installation does.

@@ -71,8 +71,8 @@ async def _hold():
         print("stopped", flush=True)
 
 
-def build_agent(client=None, tools=None):
-    return Agent(client=client or ScriptedClient(), name=NAME, instructions="Answer briefly.", tools=tools)
+def build_agent(client=None, **arguments):
+    return Agent(client=client or ScriptedClient(), name=NAME, instructions="Answer briefly.", **arguments)
 
 
 async def _answer_once():

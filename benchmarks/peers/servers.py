@@ -117,6 +117,16 @@ class Agentfn(_Responses):
         return super().model_variables(url, api) | {"OPENAI_MODEL": "model"}
 
 
+class Framework(_Responses):
+    """Not a peer, but the floor for any host that gives the framework's own client each turn and each token."""
+
+    title, app = "framework alone", "on_framework.py"
+
+    @classmethod
+    def programs(cls):
+        return Path(sys.executable).parent
+
+
 class Foundry(_Responses):
     title, app, path, versioned = "Foundry host", "on_foundry.py", "/responses", "agent-framework-foundry-hosting"
     packages = ("agent-framework-foundry-hosting>=1.0.0b0", "agent-framework-openai")

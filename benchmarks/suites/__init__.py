@@ -4,6 +4,7 @@ from benchmarks.report import Section
 from benchmarks.suites import (
     background,
     cost,
+    features,
     inboxes,
     inputs,
     pauses,
@@ -44,6 +45,8 @@ SECTIONS = {
     ),
     "clouds": Section(("`agentfn serve`", "in the runtime"), {"clouds": places.clouds}),
     "pauses": Section(("a plain turn", "this turn"), {"pauses": pauses.pauses}),
+    "features": Section(("", "moto"), {"features": features.on_stores}),
+    "all-on": Section(("all off", "all on"), {"all-on": features.on_protocols}),
     "inboxes": Section(("alone", "among 10,000"), {"inboxes": inboxes.inboxes}),
     "background": Section(("", "longest"), {"background": background.background}),
     "schedules": Section(("alone", "among 100,000"), {"schedules": schedules.schedules}),

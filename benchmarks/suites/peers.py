@@ -7,12 +7,12 @@ from functools import partial
 
 from benchmarks.client import Failed, is_whole
 from benchmarks.cpu import cpu_per_turn, short_turn, side_by_side
-from benchmarks.peers.servers import PEERS, Agentfn
+from benchmarks.peers.servers import PEERS, Agentfn, Framework
 from benchmarks.report import Result, Target
 from benchmarks.rig import launch, until
 from tests.support.process import free_port, listening
 
-_ALL = (Agentfn, *PEERS)
+_ALL = (Agentfn, *PEERS, Framework)
 _STREAMS = (
     ("1,000 tokens at once", 1000, 0, 4),
     ("200 tokens, 2 ms apart", 200, 0.4, 3),
@@ -73,8 +73,8 @@ async def crowd(rig):
 
 
 def _result(measure, unit, figures, target, best=min):
-    peers = {kind.title: figures[kind] for kind in PEERS}
-    return Result(measure, unit, figures[Agentfn], best(peers.values()), target, peers=peers)
+    columns = {kind.title: figures[kind] for kind in (*PEERS, Framework)}
+    return Result(measure, unit, figures[Agentfn], best(figures[kind] for kind in PEERS), target, columns=columns)
 
 
 async def _model(rig):

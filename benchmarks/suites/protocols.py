@@ -2,29 +2,22 @@
 
 from functools import partial
 
-from benchmarks.callers import A2aThread, AguiThread, ChatThread, McpThread, TelegramThread
+from benchmarks.callers import PROTOCOLS, TelegramThread
 from benchmarks.client import Thread, expect
 from benchmarks.cpu import cpu_per_turn, short_turn, side_by_side
 from benchmarks.report import Result, Target
 from tests.support.telegram import Telegram
 
 _NEAR = Target(1.5)
-_PROTOCOLS = {
-    "Responses": partial(Thread, named=True),
-    "Chat Completions": ChatThread,
-    "A2A": A2aThread,
-    "MCP": McpThread,
-    "AG-UI": AguiThread,
-}
 
 
 async def protocols(rig):
     """CPU for a turn on each protocol: plain and streamed, on short and long threads."""
     server, rounds, length = await rig.start("agentfn"), rig.size(7, 2), rig.size(100, 20)
-    long = {name: await kind(stream=name == "AG-UI").grow(server, length) for name, kind in _PROTOCOLS.items()}
+    long = {name: await kind(stream=name == "AG-UI").grow(server, length) for name, kind in PROTOCOLS.items()}
 
     def short(name, stream):
-        return short_turn(server, partial(_PROTOCOLS[name], stream=stream))
+        return short_turn(server, partial(PROTOCOLS[name], stream=stream))
 
     def later(name, stream):
         long[name].stream = stream
@@ -32,11 +25,11 @@ async def protocols(rig):
 
     async def paced(name, stream):
         async with server.timing() as spent:
-            said = await _PROTOCOLS[name](stream=stream).say(server, "stream 200 0.2")
+            said = await PROTOCOLS[name](stream=stream).say(server, "stream 200 0.2")
         expect(len(said.split()), 200)
         return spent.ms
 
-    results = {name: [] for name in _PROTOCOLS}
+    results = {name: [] for name in PROTOCOLS}
     for label, case, stream in (
         ("turns 1 to 3", short, False),
         ("turns 1 to 3, streamed", short, True),
@@ -45,8 +38,8 @@ async def protocols(rig):
         ("200 tokens, 1 ms apart", paced, True),
     ):
         # AG-UI always streams. Its long thread still grows in step with the others.
-        cpu = await side_by_side(rounds, {name: partial(case, name, stream) for name in _PROTOCOLS})
-        for name in _PROTOCOLS:
+        cpu = await side_by_side(rounds, {name: partial(case, name, stream) for name in PROTOCOLS})
+        for name in PROTOCOLS:
             if name != "Responses" and (stream or name != "AG-UI"):
                 results[name].append(Result(f"{name}: {label}", "ms", cpu[name], cpu["Responses"], _NEAR))
     for group in results.values():
