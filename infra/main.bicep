@@ -97,7 +97,7 @@ module app 'app.bicep' = {
     tags: { 'azd-env-name': environmentName }
     settings: toObject(
       filter(
-        items(union(settings, takesTokens ? tokenSettings(issuers, audience, scopes, tenantIssuer) : {})),
+        items(union({ AGENTFN_MEMORY_MB: instanceMemoryMB }, settings, takesTokens ? tokenSettings(issuers, audience, scopes, tenantIssuer) : {})),
         each => !empty(string(each.value)) && !contains(unused, each.key)
       ),
       each => each.key,

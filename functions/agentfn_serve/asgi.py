@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentfn import AgentfnError, Host, NotFound, SetupError, not_set_up, telemetry
+from agentfn import AgentfnError, Host, MemoryShare, NotFound, SetupError, not_set_up, telemetry
 from agentfn_serve import monitoring
 from agentfn_serve.auth import Authenticator, cors
 from agentfn_serve.protocols import PROTOCOLS, install, protocol_at
@@ -64,7 +64,7 @@ class _App:
             protocol = self._loaded.get(name) or self._load(name)
             if name != "telegram":  # It proves itself with its secret, and may come through a tunnel.
                 self._authenticator.check_local(scope)
-            with telemetry.request_from(name, scope["headers"]):
+            with telemetry.request_from(name, scope["headers"]), MemoryShare(self._host.settings):
                 await connection.serve(protocol.router, scope)
         except Exception as cause:
             error = _public(cause, scope)

@@ -9,6 +9,7 @@ from agentfn.access import Access
 from agentfn.engine.direct_write import write_turn
 from agentfn.errors import NotFound
 from agentfn.identity import digest
+from agentfn.memory_share import PATIENCE_SECONDS, MemoryShare
 from agentfn.messages import encode_messages
 from agentfn.space import Space
 from agentfn.targets.base import Outcome, TurnInput
@@ -35,7 +36,13 @@ class Sessions(SessionStore):
             thread, head = await self._access.find_thread(session_id, self._target)
         except NotFound:
             return None
-        turns = await ancestors(thread, head.tip)
+        with MemoryShare(self._access.engine.settings) as share:
+
+            async def reserve(size: int) -> None:
+                share.require_fit(size)
+                await share.run(size, PATIENCE_SECONDS)
+
+            turns = await ancestors(thread, head.tip, reserve=reserve)
         state = await load_state(thread, turns[-1].state_at if turns else 0)
         own_id = digest(thread.partition, head.generation)
         session = decode_session(state, own_id)
@@ -57,24 +64,25 @@ class Sessions(SessionStore):
         messages: list[Message] = []
         if isinstance(held, dict) and all(isinstance(message, Message) for message in held.get("messages", [None])):
             messages = rest.state.pop(_HISTORY)["messages"]
+        read_from, count, hashed = _READ.get(session, ("", 0, ""))
+        only_added = digest(encode_messages(messages[:count])) == hashed and read_from == await self._id_of(session_id)
         own_id = ""
 
         def write(turn: TurnInput) -> Outcome:
             nonlocal own_id
             own_id, state = turn.session_id, encode_session(rest, turn.session_id)
-            stored = turn.past.messages()
-            for read_from, count, hashed in (
-                _READ.get(session, ("", 0, "")),
-                (own_id, len(stored), digest(encode_messages(stored))),
-            ):
-                if read_from == own_id and digest(encode_messages(messages[:count])) == hashed:
-                    return Outcome(
-                        input=messages[count:], state=state, asked=() if messages[count:] else turn.past.asked
-                    )
-            return Outcome(input=messages, state=state, restart=True)
+            if only_added:
+                new = messages[count:] if own_id == read_from else None
+            else:
+                stored = turn.past.messages()
+                is_continued = encode_messages(messages[: len(stored)]) == encode_messages(stored)
+                new = messages[len(stored) :] if is_continued else None
+            if new is None:
+                return Outcome(input=messages, state=state, restart=True)
+            return Outcome(input=new, state=state, asked=() if new else turn.past.asked)
 
-        access = self._access
-        await write_turn(access.engine, access.caller, access.owner, self._target, session_id, write)
+        access, history_turns = self._access, 1 if only_added else None
+        await write_turn(access.engine, access.caller, access.owner, self._target, session_id, write, history_turns)
         if messages:
             _READ[session] = (own_id, len(messages), digest(encode_messages(messages)))
 
@@ -82,3 +90,10 @@ class Sessions(SessionStore):
         self.validate_session_id(session_id)
         with contextlib.suppress(NotFound):
             await Space(self._access).delete_thread(session_id, self._target)
+
+    async def _id_of(self, session_id: str) -> str | None:
+        """The id that `get` would give the thread's session now."""
+        with contextlib.suppress(NotFound):
+            thread, head = await self._access.find_thread(session_id, self._target)
+            return digest(thread.partition, head.generation)
+        return None

@@ -64,6 +64,7 @@ class Settings:
     lease_seconds: float = 15.0
     busy_seconds: float = 20.0
     model_seconds: float = 300.0
+    memory_mb: float | None = None
     encryption_keys: tuple[bytes, ...] = field(default=(), repr=False)
     retention_days: float | None = None
     usage: bool = False
@@ -186,6 +187,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "lease_seconds": positive,
     "busy_seconds": number,
     "model_seconds": positive,
+    "memory_mb": positive,
     "encryption_keys": lambda text: tuple(map(_encryption_key, words(text))),
     "retention_days": positive,
     "usage": _switch,

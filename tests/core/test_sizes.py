@@ -1,16 +1,13 @@
 """What a call reads and writes grows with what it needs, and not with the thread."""
 
-import asyncio
 import contextvars
 import gc
-import math
 from contextlib import aclosing
 
 import pytest
-from agent_framework import Message, chat_middleware
+from agent_framework import AgentSession, Message, chat_middleware
 
-from agentfn import Invalid, Unavailable, limits
-from agentfn.engine import large_turns
+from agentfn import Invalid, TooLarge, limits, memory_share
 from agentfn.targets.base import CONTEXT
 from agentfn.threads import store
 from tests.support.hosts import ALICE, working
@@ -139,48 +136,6 @@ async def test_a_history_past_the_limit_loses_its_oldest_turns_and_the_result_sa
         await host.run("a", "hi", caller=ALICE, thread=thread, options={"truncation": "disabled"})
 
 
-async def test_large_turns_that_do_not_fit_together_run_one_after_the_other(instances, monkeypatch):
-    async def hold() -> str:
-        nested = await host.run("a", "/say inner", caller=ALICE, thread=threads[2])
-        holding.set()
-        await done.wait()
-        return nested.text
-
-    monkeypatch.setattr(large_turns, "budget", lambda: 5 * PHOTO)
-    holding, done = asyncio.Event(), asyncio.Event()
-    host = await instances.start(lambda: instances.agent(tools=[hold]))
-    threads = [(await add_photos(host, 4))[0] for _ in range(3)]
-    first = asyncio.create_task(host.run("a", "/call hold {}", caller=ALICE, thread=threads[0]))
-    await holding.wait()
-
-    hasty = await instances.start(settings={"BUSY_SECONDS": 0.1})
-    for large in ({"input": "hi", "thread": threads[1]}, {"input": noise(2 * PHOTO)}):
-        with pytest.raises(Unavailable) as refused:
-            await hasty.run("a", caller=ALICE, **large)
-        assert refused.value.code == "too_many_large_turns"
-    assert hasty.table.bytes_read < STORED
-    second = asyncio.create_task(host.run("a", "/say second", caller=ALICE, thread=threads[1]))
-    assert (await host.run("a", "/say small", caller=ALICE)).text == "small"
-    assert not (await asyncio.wait([second], timeout=0.3))[0]
-
-    done.set()
-    assert ((await first).status, (await second).text) == ("completed", "second")
-    assert len(await host.space(ALICE).all_turns(threads[1])) == 5
-    assert large_turns._held == {}
-
-
-@pytest.mark.parametrize(
-    ("variable", "container", "megabytes"),
-    [("512", "max\n", 64), ("2048", "536870912\n", 64), ("2048", None, 320), ("", None, math.inf)],
-)
-def test_the_budget_of_running_turns_follows_the_instances_size(monkeypatch, tmp_path, variable, container, megabytes):
-    monkeypatch.setenv("WEBSITE_MEMORY_LIMIT_MB", variable)
-    monkeypatch.setattr(large_turns, "_CONTAINER_BYTES", tmp_path / "memory.max")
-    if container:
-        (tmp_path / "memory.max").write_text(container)
-    assert large_turns.budget.__wrapped__() == megabytes * 2**20
-
-
 async def test_a_connection_that_outlives_its_turn_does_not_keep_the_history(instances, take):
     @chat_middleware
     async def connect(context, call_next):
@@ -209,8 +164,18 @@ async def test_a_saved_session_keeps_a_history_that_is_past_that_limit(instances
     host = await instances.start()
     thread, turns = await add_photos(host, 3)
     sessions = host.sessions("a", ALICE)
-    await sessions.set(thread, await sessions.get(thread))
+    session = await sessions.get(thread)
+    other = await instances.start()
+    await other.sessions("a", ALICE).set(thread, session)
+    assert other.table.bytes_read < 1.1 * STORED
     assert [turn.id for turn in await host.space(ALICE).history(thread)][:3] == [turn.id for turn in turns]
+
+    monkeypatch.setattr(memory_share, "budget", lambda _: 6 * PHOTO)
+    other.table.reset()
+    for whole in (other.sessions("a", ALICE).get(thread), other.sessions("a", ALICE).set(thread, AgentSession())):
+        with pytest.raises(TooLarge, match="larger instance"):
+            await whole
+    assert other.table.bytes_read < STORED
 
 
 async def test_a_transcript_that_reaches_past_that_limit_is_still_matched(instances, monkeypatch):
@@ -250,3 +215,14 @@ async def test_an_agent_that_compacts_reports_that_limit_and_one_that_never_cuts
     strict = await instances.start(lambda: instances.agent(default_options={"truncation": "disabled"}))
     with pytest.raises(Invalid, match="`truncation` is disabled"):
         await strict.run("a", "hi", caller=ALICE, thread=thread)
+
+
+async def test_a_reader_does_not_keep_what_the_cache_has_let_go(instances, monkeypatch):
+    monkeypatch.setattr(store, "CACHE_BYTES", 1.5 * PHOTO)
+    host = await instances.start()
+    thread, _ = await add_photos(host, 1, size := 312_344)
+    async with aclosing(host.space(ALICE).each_turn(thread, content=lambda _: False)) as turns:
+        await anext(turns)
+        await add_photos(host, 1)
+        caches = [each for each in gc.get_objects() if type(each) is store.TurnCache]
+        assert not [row for cache in caches for row in cache.turns.values() if 0 < len(row.input) - size < 100]

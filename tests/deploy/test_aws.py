@@ -59,7 +59,7 @@ def test_each_parameter_becomes_the_setting_of_its_name():
     parameters = {name.removeprefix("AGENTFN_").title().replace("_", ""): name for name in SETTINGS}
     given = {name: f"the {name}" for name in parameters if name in TEMPLATE["Parameters"]}
     left_out = {"Store", "TurnSeconds", "LeaseSeconds", "BusySeconds", "PlatformIdentity", "TelegramApi", "AwsSecrets"}
-    assert set(parameters) - set(given) == left_out
+    assert set(parameters) - set(given) == {*left_out, "MemoryMb"}  # Lambda states its own.
     for function in ("Web", "Worker"):
         env = Stack(Authentication="both", **given).variables(function)
         assert {name: env[parameters[name]] for name in given} == given

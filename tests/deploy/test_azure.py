@@ -92,7 +92,9 @@ def test_azd_fills_real_parameters_and_must_ask_for_the_authentication(main):
 
 
 def test_every_setting_can_be_given_and_each_secret_goes_to_key_vault(main):
-    left_out = {f"AGENTFN_{name}" for name in ("STORE", "AWS_SECRETS", "PLATFORM_IDENTITY", "TELEGRAM_API")}
+    left_out = {
+        f"AGENTFN_{name}" for name in ("STORE", "MEMORY_MB", "AWS_SECRETS", "PLATFORM_IDENTITY", "TELEGRAM_API")
+    }
     passed = {
         variable: main["parameters"][name]["type"].lower().startswith("secure")
         for name, each in PARAMETERS.items()
@@ -103,6 +105,10 @@ def test_every_setting_can_be_given_and_each_secret_goes_to_key_vault(main):
     for group in ("settings", "secrets"):
         assert all(value == f"${{{name}}}" for name, value in PARAMETERS[group]["value"].items())
     assert set(re.findall(r"AGENTFN_\w+", json.dumps(main))) <= SETTINGS
+
+
+def test_the_app_is_told_the_size_of_its_instances(main):
+    assert "'AGENTFN_MEMORY_MB', parameters('instanceMemoryMB')" in json.dumps(main)
 
 
 def test_by_default_a_token_needs_this_tenant_and_a_scope_or_role(computed):

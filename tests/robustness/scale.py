@@ -6,6 +6,7 @@ megabytes that it read from its table, and its peak resident memory.
 
 import base64
 import contextlib
+import gzip
 import random
 import re
 import resource
@@ -14,12 +15,14 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx2
 
-from tests.robustness.sizes import cpu_seconds
-from tests.robustness.wires import megabytes, wire
+from agentfn import limits
+from tests.robustness.sizes import cpu_seconds, many_parts
+from tests.robustness.wires import LAST_EVENTS, megabytes, wire
 from tests.support.model import Model
 from tests.support.platforms import AUTH_ENV, AUTH_HEADERS
 from tests.support.rows import noise
@@ -36,7 +39,7 @@ class Site:
     def __init__(self, directory, model):
         self.model, self.reads = model, Path(directory, "reads")
         self.env = {**AUTH_ENV, **model.env, "AGENTFN_STORE": f"sqlite:{directory}/state.db", "READS": str(self.reads)}
-        self.env["WEBSITE_MEMORY_LIMIT_MB"] = str(CAP // 2**20)
+        self.env["AGENTFN_MEMORY_MB"] = str(CAP // 2**20)
 
     @contextlib.contextmanager
     def server(self):
@@ -203,6 +206,62 @@ def readers(site):
             assert http.get(path).text.endswith("[DONE]\n\n")
             print(f"  one that reads waited {time.monotonic() - started:.1f} s")
             time.sleep(max(15 - (time.monotonic() - started), 0))
+
+
+def _crowd(site, name, request, content=None, **headers):
+    """Sends the request 40 times at once. A client that is told to try again does."""
+
+    def send(http):
+        sent = request()
+        while "no memory to spare" in (reply := sent.post(http, content and content(sent), **headers)).text[:2000]:
+            refusals.append(reply.status_code)
+        if sent.body.get("background"):
+            reply = http.get(f"/v1/responses/{reply.json()['id']}?stream=true")
+        return reply
+
+    refusals = []
+    site.measure(f"40 at once: {name}", _at_once(40, send))
+    print(f"  refusals: {len(refusals)}")
+
+
+def _in_background(request):
+    request.body["background"] = True
+    return request
+
+
+def bodies(site):
+    text = f"{noise(19 * 2**20)}\n/say ok"
+    for protocol in LAST_EVENTS:
+        _crowd(site, f"19 MB over {protocol}", partial(wire, protocol, text, target="real"))
+
+
+def other_bodies(site):
+    request = partial(wire, "responses", f"{noise(19 * 2**20)}\n/say ok", target="real")
+    _crowd(site, "19 MB in the background", lambda: _in_background(request()))
+    _crowd(site, "19 MB of no stated length", request, lambda sent: iter([sent.content]))
+    plain = partial(wire, "responses", "x" * 19 * 2**20)
+    _crowd(site, "19 MB as gzip", plain, lambda sent: gzip.compress(sent.content), **{"content-encoding": "gzip"})
+    _crowd(site, "100,000 parts", lambda: many_parts("responses", limits.INPUT_PARTS))
+
+
+def wide(site):
+    """Python keeps four bytes for each character of a text that has one emoji."""
+    text = f"🍰{noise(19 * 2**20)}\n/say ok"
+    for protocol in LAST_EVENTS:
+        site.measure(f"19 MB with an emoji over {protocol}", wire(protocol, text, target="real").post, protocol)
+    turn = wire("responses", "/say ok", thread="wide", target="real")
+    with site.server() as http:
+        turn.post(http)
+        for seed in range(40):
+            item = _said(f"🍰{noise(2 * 2**20, seed)}")
+            http.post("/v1/conversations/wide/items", json={"items": [item]}).raise_for_status()
+    site.measure("a turn after 40 texts of 2 MB with an emoji", turn.post)
+
+
+def results(site):
+    request = partial(wire, "responses", "/call report {}\n/say ok", target="real")
+    _crowd(site, "a 5 MB tool result", request)
+    _crowd(site, "a 5 MB tool result in the background", lambda: _in_background(request()))
 
 
 def main():

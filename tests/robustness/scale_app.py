@@ -10,7 +10,8 @@ from benchmarks.apps.agent import NAME, build_agent
 from tests.support.rows import noise
 
 
-def report() -> str:
+async def report() -> str:
+    """Not a plain function, since the stacks of its threads would count against the cap."""
     return noise(5_000_000)
 
 

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from agent_framework import tool
 
-from agentfn import limits, memory_share
+from agentfn import limits
 from agentfn_serve import asgi_app
 from tests.support.hosts import ALICE, Instances
 from tests.support.rows import noise
@@ -173,35 +173,3 @@ async def test_a_buffered_export_sends_a_large_turn_in_pieces_that_each_fit(star
                 records.append(record)
     assert len(text) > 5_000_000
     assert records == [record async for record in host.space(ALICE).export()]
-
-
-async def test_stalled_readers_share_a_budget_and_are_dropped_when_another_needs_it(start, monkeypatch):
-    monkeypatch.setattr(memory_share, "BUDGET_BYTES", 5_000_000)
-    monkeypatch.setattr(memory_share, "STALLED_SECONDS", 0.3)
-    host, http = await start()
-    _, [turn] = await conversation(host, [noise(1_000_000)])
-    app, path, stalled, most = asgi_app(host), f"/v1/responses/{turn.id}/input_items", set(), 0
-
-    async def stall(number):
-        async def send(message):
-            nonlocal most
-            if message.get("body"):
-                assert len(message["body"]) <= 64 * 1024
-                stalled.add(number)
-                most = max(most, len(stalled))
-                await asyncio.Event().wait()
-
-        scope = {"type": "http", "method": "GET", "path": path, "query_string": b"", "headers": []}
-        await app(scope, asyncio.Event().wait, send)
-        stalled.remove(number)
-
-    readers = [asyncio.create_task(stall(number)) for number in range(6)]
-    while sum(reader.done() for reader in readers) < 4:  # noqa: ASYNC110
-        await asyncio.sleep(0.05)
-    assert most == 2
-    assert (await http.get(path)).json()["data"][0]["content"][0]["text"] == noise(1_000_000)
-    assert all(reader.result() is None for reader in readers if reader.done())
-    for reader in readers:
-        reader.cancel()
-    await asyncio.wait(readers)
-    assert memory_share._holders == {}

@@ -7,6 +7,7 @@ from agent_framework import Content, Message
 from agentfn import Invalid, TooLarge, TurnFailed, Unavailable, limits
 from agentfn_serve.telegram import updates
 from agentfn_serve.web.attachments import attachment
+from agentfn_serve.web.bodies import make_room_for_body
 
 if TYPE_CHECKING:
     from agentfn_serve.telegram.api import BotApi
@@ -49,6 +50,7 @@ async def download(api: "BotApi", input: list[Message]) -> list[Message]:
     # Each piece of an album repeats what they all share: the file that they reply to, or who forwarded them.
     contents = list({content.file_id or content.text: content for content in contents}.values())
     room = limits.REQUEST_BYTES
+    await make_room_for_body(room)
     for index, content in enumerate(contents):
         if content.type == "hosted_file":
             try:
@@ -59,6 +61,7 @@ async def download(api: "BotApi", input: list[Message]) -> list[Message]:
                 raise _too_large()
             room -= len(data)
             contents[index] = attachment(data, param="file", media_type=content.media_type, name=content.name)
+    await make_room_for_body(limits.REQUEST_BYTES - room)
     return [Message("user", contents)]
 
 

@@ -20,6 +20,7 @@ from agentfn.engine.line import GROUP_SECONDS
 from agentfn.engine.prepare import check, prepare
 from agentfn.engine.stop import Stop, Stopped
 from agentfn.identity import Caller, digest
+from agentfn.memory_share import MemoryShare
 from agentfn.messages import decode_messages, encode_messages, to_json
 from agentfn.request import TurnRequest
 from agentfn.targets.base import Target
@@ -125,7 +126,8 @@ async def _claim_and_accept(
         await check(target, request)
     go_on = functools.partial(_accept, validate=validate, together=together)
     try:
-        return await claim_and(engine, target, request, Stop(engine.settings.turn_seconds), go_on)
+        with MemoryShare(engine.settings):
+            return await claim_and(engine, target, request, Stop(engine.settings.turn_seconds), go_on)
     except Stopped:
         raise end.not_accepted_in_time() from None
 

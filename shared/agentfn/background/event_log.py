@@ -61,7 +61,7 @@ class EventLog:
         async with self._lock:  # A flush that is under way finishes, so that nothing is written twice.
             self.stop_flushing()
             await self._settle()
-            writes = await self._stage()
+            writes, self._cut = await self._stage(), None
             return writes, self._stored + bool(writes)
 
     async def _flush(self, progress: Sequence[Write]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from agentfn.engine.run import run_attempt
 from agentfn.engine.stop import Stop, Stopped
 from agentfn.errors import NotFound, TurnFailed
 from agentfn.ids import TurnRef
+from agentfn.memory_share import TURN_COPIES, MemoryShare, make_room
 from agentfn.request import REPLY, Reply
 from agentfn.tables import Delete, Write
 from agentfn.targets.base import Plan, Target, TurnInput
@@ -33,6 +35,7 @@ from agentfn.targets.output import Output
 from agentfn.threads import outbox, views
 from agentfn.threads.addresses import address_of, parse_address
 from agentfn.threads.ending import Lost, end_without_holder, extra_of, without_expired
+from agentfn.threads.history import INPUT_COPIES
 from agentfn.threads.large_texts import read_texts
 from agentfn.threads.lease import Lease, with_entry
 from agentfn.threads.records import (
@@ -97,7 +100,8 @@ async def work_until(engine: Engine, message: str, stop: Stop) -> None:
                 await move_to_outbox(thread, ref)
             if dispatch := await dispatch_for(engine, thread, ref):
                 cleanup.callback(dispatch.abandon)
-            await _run(engine, state, stop, dispatch)
+            with MemoryShare(engine.settings, math.inf):
+                await _run(engine, state, stop, dispatch)
             state = _state_of(engine, await thread.refresh(), ref)
         if isinstance(state, _Done):
             state = await _clean_up(engine, thread, ref, dispatch)
@@ -157,7 +161,7 @@ async def _run(engine: Engine, lease: Lease, stop: Stop, dispatch: Dispatch | No
     lease.keep_alive(lambda: stop.request("lost"), _WATCH_SECONDS)
     listener = _ToStore(lease, dispatch)
     try:
-        job = await merge_group(engine, lease, await _job_of(lease))
+        job = await merge_group(engine, lease, await _job_of(lease, stop))
         name = lease.check(lease.thread.head).target or ""
         target = engine.targets.get(name) or _RemovedTarget(name=name)
         request = request_of(job, target.name, lease.entry)
@@ -175,8 +179,16 @@ async def _run(engine: Engine, lease: Lease, stop: Stop, dispatch: Dispatch | No
         lease.stop_renewing()
 
 
-async def _job_of(lease: Lease) -> Job:
-    if (job := await lease.thread.get(job_key(lease.entry.position), Job)) is None:
+async def _job_of(lease: Lease, stop: Stop) -> Job:
+    """A large one may have to wait for memory. If the worker is stopped meanwhile, it hands the turn back."""
+    room = functools.partial(make_room, copies=INPUT_COPIES * TURN_COPIES)
+    try:
+        async with stop.stoppable():
+            job = await lease.thread.get(job_key(lease.entry.position), Job, room)
+    except Stopped:
+        await lease.write(holder=None, attempts=lease.entry.attempts - 1)
+        raise Lost from None
+    if job is None:
         lease.check(await lease.thread.refresh())
         raise broken_chain()
     return job
@@ -190,8 +202,14 @@ class _RemovedTarget(Target):
 
 class _ToStore(Listener):
     def __init__(self, lease: Lease, dispatch: Dispatch | None) -> None:
-        super().__init__(Output(self._emit, streaming=True), patience=math.inf)
-        self.events = EventLog(lease)
+        self.events = events = EventLog(lease)
+
+        def emit(event: Part | Restarted) -> None:  # As a method, it would keep the output until a collection.
+            events.put(event)
+            if dispatch:
+                dispatch.feed.put(event)
+
+        super().__init__(Output(emit, streaming=True), patience=math.inf)
         self.save = self.events.save
         self._lease, self._dispatch = lease, dispatch
 
@@ -213,11 +231,6 @@ class _ToStore(Listener):
 
     async def last_writes(self) -> tuple[list[Write], int]:
         return await self.events.remainder()
-
-    def _emit(self, event: Part | Restarted) -> None:
-        self.events.put(event)
-        if self._dispatch:
-            self._dispatch.feed.put(event)
 
 
 async def _clean_up(engine: Engine, thread: Thread, ref: TurnRef, dispatch: Dispatch | None) -> _Done | _HeldFor:

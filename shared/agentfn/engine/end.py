@@ -210,7 +210,7 @@ async def _ended_elsewhere(attempt: Attempt) -> Turn | None:
             row = stored
             if row.status == "cancelled" and (record := _record(attempt, None)):
                 with contextlib.suppress(AgentfnError):
-                    await add_record(lease.thread, attempt.ref, record)
+                    await add_record(lease.thread, attempt.ref, record, lease.texts)
             if not row.in_history and usage.total_tokens > row.usage.total_tokens:
                 row = with_fields(row, usage=usage)
                 with contextlib.suppress(AgentfnError):

@@ -10,10 +10,10 @@ from agent_framework import Message
 from agentfn import causes, limits, telemetry
 from agentfn.engine import transcript_match
 from agentfn.engine.attempt import Attempt
-from agentfn.engine.large_turns import Reservation
 from agentfn.errors import AgentfnError, Invalid
 from agentfn.identity import digest
 from agentfn.ids import TurnRef
+from agentfn.memory_share import MemoryShare
 from agentfn.request import TurnRequest, empty_input
 from agentfn.targets.answers import read_approval, require_same_arguments
 from agentfn.targets.base import Outcome, Plan, Target, TurnInput
@@ -24,7 +24,7 @@ from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.referrals import ReferralStatus, newest_turn_asking, referral_statuses
 from agentfn.threads.state import load_state
-from agentfn.threads.thread import Thread
+from agentfn.threads.thread import Room, Thread
 from agentfn.transcript import take_results
 
 
@@ -55,7 +55,14 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
     request, lease = attempt.request, attempt.lease
     past, new, hashes = Past(), request.input, None
     waits = attempt.engine.settings.busy_seconds if patience is None else patience
-    memory = Reservation(input_weight(new), waits, cleanup)
+    share, input_bytes = MemoryShare.current(), input_weight(new)
+    assert share is not None, "Whoever prepares a turn enters its share."
+
+    async def reserve(history_bytes: int) -> None:
+        if attempt.target.needs_whole_history:
+            share.require_fit(history_bytes)
+        await share.run(input_bytes + history_bytes, waits)
+
     if lease:
         parent = lease.check(lease.thread.head).tip if patience is None else await lease.wait(patience)
         if request.resolves and attempt.target.kind == "workflow":
@@ -63,11 +70,11 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
         if request.unattended_since is not None:
             parent = await _go_round_pause(lease, parent)
         if request.match_transcript:
-            parent, match = await _match_transcript(lease.thread, parent, request, memory)
+            parent, match = await _match_transcript(lease.thread, parent, request, reserve)
             new, hashes, request = match.new, match.hashes, replace(request, answers=match.answers)
         if not request.start_over:
-            past = await _load_past(lease.thread, parent, attempt.target, new, request, memory)
-    await memory.reserve(0)  # For a turn that has loaded no history.
+            past = await _load_past(lease.thread, parent, attempt.target, new, request, reserve)
+    await reserve(0)  # For a turn that has loaded no history.
     messages, answers = (new, {}) if request.start_over or request.resolves else _split(request, past, new)
     turn = TurnInput(
         ref=attempt.ref,
@@ -112,14 +119,14 @@ async def _referrals(lease: Lease, target: Target, past: Past) -> list[ReferralS
 
 
 async def _match_transcript(
-    thread: Thread, tip: int, request: TurnRequest, memory: Reservation
+    thread: Thread, tip: int, request: TurnRequest, reserve: Room
 ) -> tuple[int, transcript_match.Match]:
     """The position of the last turn that the caller has not edited away, and what is new in its transcript."""
-    chain = await ancestors(thread, tip, room=limits.HISTORY_BYTES, reserve=memory.reserve)
+    chain = await ancestors(thread, tip, room=limits.HISTORY_BYTES, reserve=reserve)
     match = transcript_match.read(chain, request.input, request.answers)
     if chain and chain[0].parent and not (match.standing and all(each.role == "user" for each in match.new)):
         # The transcript may reach further back than what was read.
-        chain = await ancestors(thread, tip, reserve=memory.reserve)
+        chain = await ancestors(thread, tip, reserve=reserve)
         match = transcript_match.read(chain, request.input, request.answers)
     if first := match.repeats:
         raise Repeat(TurnRef(thread.id, first.position, first.nonce), thread.live(thread.head))
@@ -127,7 +134,7 @@ async def _match_transcript(
 
 
 async def _load_past(
-    thread: Thread, position: int, target: Target, new: list[Message], request: TurnRequest, memory: Reservation
+    thread: Thread, position: int, target: Target, new: list[Message], request: TurnRequest, reserve: Room
 ) -> Past:
     revision, window = thread.cache.revision, target.history_turns
     # A workflow that is being answered has all that it needs in its checkpoint.
@@ -136,7 +143,7 @@ async def _load_past(
         resuming, window = False, 1 if window == 0 else window
     count = 1 if resuming or window == 0 else window
     room = math.inf if target.needs_whole_history else limits.HISTORY_BYTES - input_weight(new)
-    turns = await ancestors(thread, position, count, room, memory.reserve)
+    turns = await ancestors(thread, position, count, room, reserve)
     parent = turns[-1] if turns else None
     state = await load_state(thread, parent.state_at) if parent else b""
     past = Past(turns if window != 0 or (parent and parent.asked) else (), parent, state, revision)

@@ -7,6 +7,7 @@ from agentfn.engine import end
 from agentfn.engine.attempt import Attempt, Listener
 from agentfn.engine.execute import execute
 from agentfn.engine.prepare import prepare
+from agentfn.memory_share import MemoryShare
 from agentfn.threads.retries import retry_for
 from agentfn.turn import Turn
 
@@ -16,6 +17,11 @@ async def run_attempt(attempt: Attempt, listener: Listener) -> Turn | None:
 
     Raises if the request is refused, and `Repeat` if an earlier turn answers it.
     """
+    with MemoryShare(attempt.engine.settings, listener.patience):
+        return await _run(attempt, listener)
+
+
+async def _run(attempt: Attempt, listener: Listener) -> Turn | None:
     try:
         try:
             with attempt.as_current_turn():
@@ -34,6 +40,7 @@ async def run_attempt(attempt: Attempt, listener: Listener) -> Turn | None:
     finally:
         if attempt.lease:
             attempt.lease.stop_renewing()
+            attempt.lease.texts = {}
         if attempt.context:
             attempt.context.drop_history()
     return await end.finish(attempt, row, outcome.value)

@@ -105,6 +105,7 @@ class TurnContext:
         request = replace(self.turn.request, input=[], transcript=None)
         self.turn = replace(self.turn, request=request, messages=[], past=Past(parent=self.turn.past.parent))
         self.models.window, self.save = Window(), None
+        self.output = Output(lambda _: None, streaming=False)
         self.so_far, self.if_interrupted = SoFar(), lambda: None
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from agent_framework.exceptions import ToolExecutionException, UserInputRequired
 from agentfn import telemetry
 from agentfn.blocking import in_thread, resolve
 from agentfn.errors import AgentfnError, SetupError
+from agentfn.memory_share import MemoryShare
 from agentfn.messages import decode_messages, encode_messages
 from agentfn.targets import framework
 from agentfn.targets.answers import reason_text, tool_changed
@@ -54,6 +56,8 @@ class ToolGuard(FunctionMiddleware):
         approval = framework.approval_of(context)
         source, name = (approval.id or "") if approval else "", context.function.name
         call_id, approval_id = framework.call_id_of(context), running.approved.get(source)
+        share, tool = MemoryShare.current(), (running.turn.request.target, name)
+        expected = await share.expect_result(tool) if share else 0
         running.output.tool_starts(call_id, name, context.arguments, approval_id, running.announces_tools)
         running.so_far.tool_starts(call_id, name, context.arguments)
         try:
@@ -63,7 +67,10 @@ class ToolGuard(FunctionMiddleware):
             else:
                 with running.shield():
                     await run_once(running, running.ledger, effect_identity(running.turn, source), context, call_next)
-            return running.so_far.tool_ends(call_id, context.result, failed=False)
+            running.so_far.tool_ends(call_id, context.result, failed=False)
+            if share:
+                await share.add_result(tool, _size_of(context.result), expected)
+            return None
         except _LedgerFailed as error:
             # The framework would show any other error to the model, and go on.
             raise MiddlewareFailure("The ledger could not be written.") from error.__cause__
@@ -73,6 +80,11 @@ class ToolGuard(FunctionMiddleware):
                 advice = f"The sub-agent behind `{name}` asked for an approval. Put the approval on `{name}` itself."
                 raise MiddlewareFailure("A sub-agent cannot pause.") from SetupError(advice)
             raise
+
+
+def _size_of(result: object) -> int:
+    contents = result if isinstance(result, list) else [result]
+    return sum(sys.getsizeof(each.text or each.uri if isinstance(each, Content) else each) for each in contents)
 
 
 class _LedgerFailed(Exception):

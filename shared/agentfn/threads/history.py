@@ -1,19 +1,22 @@
 """A turn's past: the chain of its ancestors, and the messages that they add up to."""
 
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field, replace
 
 from agent_framework import Message
 
+from agentfn.memory_share import make_room
 from agentfn.messages import decode_messages
 from agentfn.threads.records import Asked, TurnRow
 from agentfn.threads.sizes import LARGE, first_to_ask, weight
-from agentfn.threads.thread import ALL_TURNS, Thread
+from agentfn.threads.thread import ALL_TURNS, Room, Thread
 
 Slot = tuple[int, int]
 """A stored message's place: the position of its turn, and its index among the turn's input and reply."""
 
+INPUT_COPIES = 2
+"""A turn's new messages count this many times, since the request holds them too."""
 _PART_BYTES = 500
 """What each part of a message counts for beside its content, since the framework makes several objects of it."""
 _LARGEST_TO_JOIN = 256 * 1024
@@ -26,9 +29,9 @@ def rows_to_read(history_turns: int | None) -> int:
 
 
 def input_weight(new: Sequence[Message]) -> int:
-    """What a turn's new messages count for beside its history. They count twice, since the request holds them too."""
+    """What a turn's new messages count for beside its history."""
     contents = (content for message in new for content in message.contents)
-    return sum(2 * len(each.text or each.uri or "") + _PART_BYTES for each in contents)
+    return sum(INPUT_COPIES * len(each.text or each.uri or "") + _PART_BYTES for each in contents)
 
 
 def read_ahead(taken: int) -> int:
@@ -87,12 +90,16 @@ class Past:
         return [message for message in decode_messages(b"[" + b",".join(lists) + b"]") if message.contents]
 
 
+async def _room_to_show(size: int) -> None:
+    await make_room(size, copies=4)  # As rows, as turns, in a protocol's form, and encoded.
+
+
 async def ancestors(
     thread: Thread,
     position: int,
     count: int | None = None,
     room: float = math.inf,
-    reserve: Callable[[int], Awaitable[None]] | None = None,
+    reserve: Room = _room_to_show,
 ) -> list[TurnRow]:
     """The turn at `position` and those before it, oldest first: all, or the last `count`, as far as they fit `room`.
 
@@ -110,8 +117,7 @@ async def ancestors(
             reach = first_to_ask(row)
         chain.append(row)
         position, total = row.parent, total + size
-    if reserve:
-        await reserve(total)
+    await reserve(total)
     return await thread.whole(chain[::-1])
 
 

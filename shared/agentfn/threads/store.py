@@ -82,6 +82,15 @@ class LocalLock:
                 await self._written.wait()
 
 
+class _Threads(LRUCache[str, Seen]):
+    def popitem(self) -> tuple[str, Seen]:
+        """Empties what it evicts, which a handle that is still in use would otherwise keep in memory."""
+        partition, seen = super().popitem()
+        seen.cache.trim(0)
+        seen.cache.state = (0, b"")
+        return partition, seen
+
+
 class ThreadStore:
     def __init__(self, table: Table, settings: Settings, clock: Clock) -> None:
         self.table = table
@@ -90,7 +99,7 @@ class ThreadStore:
         self.settings = settings
         self.clock = clock
         self.codec = Codec(settings.encryption_keys)
-        self._cache: LRUCache[str, Seen] = LRUCache(CACHE_BYTES, _size)
+        self._cache = _Threads(CACHE_BYTES, _size)
         self._marks: LRUCache[str, float] = LRUCache(10_000)
         self._locks: WeakValueDictionary[tuple[int, str], LocalLock] = WeakValueDictionary()
         self._lock = threading.Lock()  # A host may serve several threads' event loops.

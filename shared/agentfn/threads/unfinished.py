@@ -1,6 +1,7 @@
 """The record of a turn that failed or was cancelled. It has its own row, so that reading history never reads it."""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
@@ -23,7 +24,7 @@ async def with_record(thread: Thread, position: int, turn: Turn) -> Turn:
     return replace(turn, encoded_input=record.input, output=_parts(record.output), cause=record.cause or None)
 
 
-async def add_record(thread: Thread, ref: TurnRef, record: Unfinished) -> None:
+async def add_record(thread: Thread, ref: TurnRef, record: Unfinished, texts: Mapping[str, bytes]) -> None:
     """Store the record of a turn that someone else has ended, unless it has been edited or deleted since."""
     same, revision = thread.same_generation(), thread.live(thread.head).revision
 
@@ -34,4 +35,4 @@ async def add_record(thread: Thread, ref: TurnRef, record: Unfinished) -> None:
 
     with contextlib.suppress(NotFound):
         if (row := await thread.turn(ref.position)) and not row.blank:
-            await thread.write(await thread.stage(unfinished_key(ref.position), record, check), check)
+            await thread.write(await thread.stage(unfinished_key(ref.position), record, check, texts), check)
