@@ -16,7 +16,7 @@ async def background(rig):
     worker = await warm_up(await rig.start("agentfn", store="sqlite"))
     chance, starts, stops = random.Random(0), [], []
     for _ in range(1 + rig.size(11, 2)):
-        await asyncio.sleep(chance.uniform(0.1, 0.3))  # So that the turns meet each phase of the worker's polling.
+        await asyncio.sleep(chance.uniform(0.3, 0.6))  # So that the turns meet each phase of the worker's polling.
         sent, called = await Thread(stream=True, background=True).turn(front)
         starts.append((called - sent) * 1000)
     yield Result("from the request to the model, on an idle worker", "ms", max(starts[1:]), target=_within(250))

@@ -10,7 +10,7 @@ from azure.storage.queue import QueueClient
 from agentfn.backends.azure import AzureRejected, AzureService
 from agentfn.errors import SetupError
 from agentfn.queues.base import Delivery
-from agentfn.queues.polling import poll
+from agentfn.queues.polling import Poller
 
 # The service bills each request.
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.1, 1.0
@@ -23,15 +23,18 @@ class AzureQueue:
     def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         self._service = AzureService(QueueClient, "queue", name.lower(), environ)
         self._client = self._service.client
+        self._poller = Poller(_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS)
 
     async def send(self, text: str, delay: float = 0) -> None:
         content = b64encode(text.encode()).decode()
         await self._service.call(
             lambda: self._client.send_message(content, visibility_timeout=math.ceil(delay), time_to_live=-1)
         )
+        if not delay:
+            self._poller.wake()
 
     async def receive(self, wait: float, hide: float) -> Delivery | None:
-        return await poll(lambda: self._take(hide), wait, _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS)
+        return await self._poller.poll(lambda: self._take(hide), wait)
 
     async def hide(self, delivery: Delivery, seconds: float) -> Delivery:
         message, _, receipt = delivery.receipt.partition(" ")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from agentfn.backends.postgres import PostgresDatabase
 from agentfn.queues.base import Delivery
-from agentfn.queues.polling import poll
+from agentfn.queues.polling import Poller
 
 _CONNECTIONS = 2
 # LISTEN would save the polling, but does not work behind a transaction pooler.
@@ -29,12 +29,15 @@ class PostgresQueue:
 
     def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         self._database = PostgresDatabase(f"{name}_queue", environ, _CONNECTIONS)
+        self._poller = Poller(_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS)
 
     async def send(self, text: str, delay: float = 0) -> None:
         await self._database.execute(_SEND, text=text, seconds=float(delay))
+        if not delay:
+            self._poller.wake()
 
     async def receive(self, wait: float, hide: float) -> Delivery | None:
-        return await poll(lambda: self._take(hide), wait, _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS)
+        return await self._poller.poll(lambda: self._take(hide), wait)
 
     async def hide(self, delivery: Delivery, seconds: float) -> Delivery:
         await self._database.execute(_HIDE, receipt=delivery.receipt, seconds=float(seconds))

@@ -6,12 +6,12 @@ import time
 
 from agentfn.backends.sqlite import Connection
 from agentfn.queues.base import Delivery
-from agentfn.queues.polling import poll
+from agentfn.queues.polling import Poller
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS messages (text TEXT NOT NULL, visible REAL NOT NULL, receipt TEXT UNIQUE);
 CREATE INDEX IF NOT EXISTS messages_by_time ON messages (visible)"""
-_POLL_SECONDS = 0.05
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.05, 0.15
 
 
 class SqliteQueue:
@@ -19,12 +19,15 @@ class SqliteQueue:
 
     def __init__(self, path: str) -> None:
         self._connection = Connection(path, _SCHEMA)
+        self._poller = Poller(_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS)
 
     async def send(self, text: str, delay: float = 0) -> None:
         await self._execute("INSERT INTO messages VALUES (?, ?, NULL)", text, time.time() + delay)
+        if not delay:
+            self._poller.wake()
 
     async def receive(self, wait: float, hide: float) -> Delivery | None:
-        return await poll(lambda: self._take(hide), wait, _POLL_SECONDS, _POLL_SECONDS)
+        return await self._poller.poll(lambda: self._take(hide), wait)
 
     async def hide(self, delivery: Delivery, seconds: float) -> Delivery:
         await self._execute(
