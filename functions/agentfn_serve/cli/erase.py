@@ -5,7 +5,7 @@ import sys
 from contextlib import aclosing
 from datetime import date
 
-from agentfn import Host, SetupError
+from agentfn import Host, SetupError, Unreadable
 from agentfn_serve.cli.app import load_host
 from agentfn_serve.cli.owner import Progress, add_owner_arguments, nothing_stored, run_and_close, store_name, whose
 
@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     host = load_host(arguments.app)
     if not arguments.yes:
-        _confirm(f"This erases every thread and the usage of {whose(arguments)} in {store_name(host)}, for good.")
-    erased, had_usage = run_and_close(host, _erase(host, arguments))
-    if not (erased or had_usage):
+        _confirm(f"This erases the data and the usage of {whose(arguments)} in {store_name(host)}, for good.")
+    erased, had_usage, had_data = run_and_close(host, _erase(host, arguments))
+    if not (erased or had_usage or had_data):
         raise nothing_stored(host, arguments)
     print(f"Erased {erased:,} threads{' and the usage' if had_usage else ''} of {whose(arguments)}.")
 
@@ -33,15 +33,23 @@ def _confirm(what: str) -> None:
         raise SetupError("Nothing was erased.")
 
 
-async def _erase(host: Host, arguments: argparse.Namespace) -> tuple[int, bool]:
-    """How many threads there were, and whether there was any usage."""
+async def _erase(host: Host, arguments: argparse.Namespace) -> tuple[int, bool, bool]:
+    """How many threads there were, whether there was any usage, and whether there was anything else."""
     async with aclosing(host.usage.of(arguments.owner, date.min, date.max, user=arguments.user)) as usage:
         had_usage = await anext(usage, None) is not None
-    erased, progress = 0, Progress()
+    had_data, erased, progress = await _has_data(host, arguments), 0, Progress()
     try:
         async for erased in host.erase(arguments.owner, arguments.user):
             progress.show(f"{erased:,} threads so far")
     except BaseException:
         print(f"Stopped after {erased:,} threads. Run this again to go on.", file=sys.stderr)
         raise
-    return erased, had_usage
+    return erased, had_usage, had_data
+
+
+async def _has_data(host: Host, arguments: argparse.Namespace) -> bool:
+    """An owner may have memory files or schedules, and no thread."""
+    try:
+        return await anext(host.export(arguments.owner, arguments.user), None) is not None
+    except Unreadable:  # That must not keep the rest from being erased.
+        return True

@@ -1,8 +1,9 @@
+import asyncio
 import io
 
 import pytest
 
-from agentfn import Caller
+from agentfn import Caller, Host
 from tests.support.commands import say
 from tests.support.hosts import ALICE, BOB
 
@@ -46,3 +47,13 @@ def test_a_mistyped_owner_does_not_pass_for_an_erase(agentfn, threads):
     result = agentfn("erase", "alcie", "--yes")
     assert (result.code, result.out) == (1, "")
     assert "There is no thread of 'alcie'" in result.err
+
+
+def test_an_owner_who_has_records_and_no_thread_is_not_taken_for_a_mistyped_one(agentfn):
+    async def remember():
+        await (host := Host()).records(ALICE, "notes").write({"likes": "tea"})
+        await host.close()
+
+    asyncio.run(remember())
+    assert agentfn("erase", "alice", "--yes").code == 0
+    assert "tea" not in agentfn("export", "alice").out
