@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from agentfn import Caller, Clock, Limits
-from agentfn_serve.cli.usage import as_text
+from agentfn_serve.cli.usage import as_cell
 from tests.serve import test_own
 from tests.serve.test_own import KEYS, client
 from tests.support import commands
@@ -104,9 +104,9 @@ def test_the_command_prints_every_owner_and_an_erase_removes_one(agentfn, set_en
 
 def test_names_stay_text_in_a_spreadsheet():
     changed = ["=A1", "+1", "-1", "@x", " =A1", "007", "1e5", "2027-01-02", "March 1", "TRUE", "'x"]
-    assert as_text("\t=A1") == "'\t'=A1"
-    assert [as_text(name) for name in changed] == [f"'{name}" for name in changed]
-    assert [as_text(name) for name in ("acme", "entra:t#o", "marta", "a;=A1")] == [
+    assert as_cell("\t=A1") == "'\t'=A1"
+    assert [as_cell(name) for name in changed] == [f"'{name}" for name in changed]
+    assert [as_cell(name) for name in ("acme", "entra:t#o", "marta", "a;=A1")] == [
         "acme",
         "entra:t#o",
         "marta",

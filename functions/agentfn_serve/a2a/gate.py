@@ -1,4 +1,4 @@
-"""What stands around each of the SDK's routes: authentication and limits before it, errors and streams after."""
+"""Wraps each of the SDK's routes. It authenticates and reads the body first, and then sends any error or stream."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing

@@ -75,7 +75,7 @@ def _checked(request: wire.SendMessageRequest) -> wire.Message:
 
 
 async def _continued(call: Call, message: wire.Message, answers: dict[str, Any]) -> ContextTask | None:
-    """The task that a message names, or whose pause it answers, as the message found it when first sent."""
+    """The task that a message names, or whose pause it answers. For a retry, it is as it stood at the first try."""
     space, target = call.space, call.target.name
     task: ContextTask | None = None
     asker = next(filter(None, map(paused_turn, answers)), None)
@@ -125,7 +125,7 @@ def _refuse_written_approval(written: dict[str, Any], pauses: Sequence[Pause]) -
 
 
 def _bare_answer(parts: list[wire.Part], pauses: Sequence[Pause]) -> tuple[dict[str, Any], list[wire.Part]]:
-    """The answer that names no pause, as it need not when only one thing was asked, and the other parts."""
+    """If a task asked only one thing, its answer need not name the pause. Returns that answer, and the other parts."""
     lone, *others = pauses
     data = [data_of(part) for part in parts if is_data(part)]
     if not data:  # Text is left to the core, unless it is the JSON asked for.

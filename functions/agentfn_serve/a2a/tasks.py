@@ -15,7 +15,7 @@ _AT_ONCE = 16
 
 @dataclass(frozen=True, slots=True)
 class Label:
-    """What can be read of a turn even while it is open."""
+    """What A2A stores in a turn's `label`. Unlike `extra`, a label can be read while the turn is still open."""
 
     task: str
     """Empty in a task's first turn."""
@@ -146,7 +146,7 @@ def _none(turn: Turn) -> bool:
 
 
 def _came_second(turn: Turn) -> bool:
-    """A background answer that waited in line behind another is refused only then, which is not its task's failure."""
+    """Whether this is a background answer that failed because another came first. Its task has not failed."""
     return turn.error is not None and (turn.error.param == "answers" or turn.error.status == 409)
 
 

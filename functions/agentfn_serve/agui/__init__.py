@@ -48,7 +48,7 @@ class _Run:
                 raise
             if input.resume and all(entry.status == "cancelled" for entry in input.resume):
                 return encoder.cancelled()  # An answer came first, in a turn that failed or has only just ended.
-            # After an error a client still holds its interrupts, so one that is too late must not get an error.
+            # A client keeps its interrupts open after an error. So a late answer runs as a cancel, which ends them.
             if late := await settled_elsewhere(self.space, self.target, input, error):
                 return await self.answer(without_answers(input, late), [*too_late, *late])
             return encoder.whole(run_error(error))  # AG-UI asks for a bad resume to be refused in the stream.
@@ -73,7 +73,10 @@ class _Run:
         return EventStream(encoder.chunks(batches))
 
     async def _catching_up(self, batches: _Batches, encoder: Encoder, *, followed: bool) -> _Batches:
-        """A client that is shown an earlier turn gets the later ones too. Without them, it would seem to edit."""
+        """If the run only replays an earlier turn, end it with the thread as it now stands.
+
+        Otherwise the client's next transcript would lack the later turns, and would be taken for an edit.
+        """
         async with aclosing(batches):
             async for batch in batches:
                 # A turn that had already run comes in one batch, so one that runs now costs no read here.

@@ -85,7 +85,11 @@ async def read_resume(space: Space, target: str, input: RunInput, messages: Sequ
 
 
 def _too_late(turns: Sequence[Turn], cancelled: set[str], messages: Sequence[Message]) -> Resume:
-    """Show what came of the interrupts, unless there is a new message. An old one, run again, would drop turns."""
+    """What to do when a client cancels interrupts that no longer wait. `messages` is empty unless it ends in a user's.
+
+    A new message runs as usual. One that the thread already has is not run again, since that would count as a
+    regeneration and drop the later turns. The client is shown the turn that followed the interrupts instead.
+    """
     askers = set(map(paused_turn, cancelled))
     since = list(itertools.dropwhile(lambda turn: turn.id not in askers, turns))
     answered = next((turn.id for turn in reversed(since) if not cancelled.isdisjoint(turn.answers)), None)

@@ -37,7 +37,7 @@ WIRE_NAMES = {
 _encode = msgspec.json.Encoder().encode
 
 
-class _Narration:
+class _MessageBuilder:
     """Sorts parts into the answer, a refusal and the reasoning, with a blank line between those of each."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class _Narration:
         self._length = self._start = 0
         """How long the answer is, and where its latest part begins."""
 
-    def tell(self, part: Text | Reasoning | File) -> tuple[str, str]:
+    def add(self, part: Text | Reasoning | File) -> tuple[str, str]:
         """The message's field, and the text to add to it."""
         if isinstance(part, File):
             image = "!" if (part.media_type or "").startswith("image/") else ""
@@ -76,10 +76,10 @@ def _annotation(source: Citation, offset: int) -> dict[str, Any]:
 def completion(turn: Turn) -> dict[str, Any]:
     if error := _failure(turn):
         raise error
-    narration, texts = _Narration(), dict[str, list[str]]()
+    builder, texts = _MessageBuilder(), dict[str, list[str]]()
     for part in turn.output:
         if isinstance(part, Text | Reasoning | File):
-            field, text = narration.tell(part)
+            field, text = builder.add(part)
             texts.setdefault(field, []).append(text)
     message: dict[str, Any] = {
         "role": "assistant",
@@ -87,8 +87,8 @@ def completion(turn: Turn) -> dict[str, Any]:
         "refusal": None,
     }
     message |= {field: "".join(pieces) for field, pieces in texts.items()}
-    if narration.annotations:
-        message["annotations"] = narration.annotations
+    if builder.annotations:
+        message["annotations"] = builder.annotations
     if turn.pauses:
         message["tool_calls"] = [_tool_call(pause) for pause in turn.pauses]
     choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(turn)}
@@ -96,20 +96,20 @@ def completion(turn: Turn) -> dict[str, Any]:
 
 
 async def chunks(batches: AsyncGenerator[list[Event], None], *, usage: bool) -> AsyncGenerator[bytes, None]:
-    narration, template = _Narration(), b""
+    builder, template = _MessageBuilder(), b""
     async with aclosing(batches):
         async for batch in batches:
             ready = []
             for event in batch:
                 if isinstance(event, Text | Reasoning | File):
-                    field, text = narration.tell(event)
+                    field, text = builder.add(event)
                     ready.append(template % (_encode({field: text}), b"null"))
                 elif isinstance(event, Started):
                     template = _template(event.turn)
                     ready.append(template % (b'{"role":"assistant","content":""}', b"null"))
                 elif isinstance(event, Ended):
-                    if narration.annotations:  # In one chunk: the SDK cannot join lists that have no indexes.
-                        ready.append(template % (_encode({"annotations": narration.annotations}), b"null"))
+                    if builder.annotations:  # In one chunk: the SDK cannot join lists that have no indexes.
+                        ready.append(template % (_encode({"annotations": builder.annotations}), b"null"))
                     ready += _last_chunks(event.turn, template, usage)
             yield b"".join(ready)
 

@@ -44,16 +44,16 @@ def run(arguments: argparse.Namespace) -> int:
     listed = ",".join(arguments.origin) if arguments.origin else os.environ.get("AGENTFN_CORS_ORIGINS", "")
     origins = Settings.load({"AGENTFN_CORS_ORIGINS": listed}).cors_origins
 
-    async def examine() -> int:
+    async def check_all() -> int:
         # A connection for each request, so that a load balancer spreads them over its instances.
         limits = httpx2.Limits(max_keepalive_connections=0)
         async with httpx2.AsyncClient(base_url=url, timeout=None, limits=limits) as http:
-            return await _Examination(Deployment(http, caller), other, origins, arguments.target).run()
+            return await _Checks(Deployment(http, caller), other, origins, arguments.target).run()
 
-    return asyncio.run(examine())
+    return asyncio.run(check_all())
 
 
-class _Examination:
+class _Checks:
     def __init__(self, deployment: Deployment, other: Headers, origins: tuple[str, ...], target: str | None) -> None:
         self._app, self._other, self._origins, self._target = deployment, other, origins, target
         self._deadline = asyncio.get_running_loop().time() + CHECK_SECONDS

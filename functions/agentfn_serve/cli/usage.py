@@ -39,7 +39,7 @@ async def _write(host: Host, arguments: argparse.Namespace, output: BinaryIO) ->
     output.write(_line(list(_COLUMNS)))
     async for row in rows:
         output.write(
-            _line([as_text(getattr(row, name)) if name in _NAMES else getattr(row, name) for name in _COLUMNS])
+            _line([as_cell(getattr(row, name)) if name in _NAMES else getattr(row, name) for name in _COLUMNS])
         )
         count += 1
     return count
@@ -50,7 +50,7 @@ def _line(cells: list[object]) -> bytes:
     return text.getvalue().encode()
 
 
-def as_text(name: str | None) -> str:
+def as_cell(name: str | None) -> str:
     """A name that a spreadsheet would take for a formula, a number, a date or a truth value gets an apostrophe."""
     if not name:
         return ""

@@ -53,15 +53,15 @@ async def call_tool(exchange: Exchange) -> Json | Messages:
         return await calls.call_tool(exchange)
     streams = exchange.may_stream and "aws.event" not in request.scope  # Behind Mangum, a form would never be sent.
     forms = streams and session.startswith(_WITH_FORMS) and is_version_at_least(call.version, "2025-06-18")
-    conversation = _Conversation(replace(exchange, call=replace(call, forms=forms)), session)
-    messages = conversation.messages()
+    with_forms = _CallWithForms(replace(exchange, call=replace(call, forms=forms)), session)
+    messages = with_forms.messages()
     if isinstance(first := await anext(messages), dict):
         await messages.aclose()
         return first
     return messages
 
 
-class _Conversation:
+class _CallWithForms:
     """One call, with the forms that it leads to."""
 
     def __init__(self, exchange: Exchange, session: str) -> None:

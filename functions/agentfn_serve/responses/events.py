@@ -47,7 +47,7 @@ async def stream(batches: AsyncGenerator[list[Event], None], after: int = -1) ->
 
 
 @dataclass(frozen=True, slots=True)
-class _Voice:
+class _EventNames:
     """The names that differ between a message's text, a refusal and a reasoning item's text."""
 
     part_events: str
@@ -56,15 +56,17 @@ class _Voice:
     more: dict[str, Any]
 
 
-_MESSAGE = _Voice("response.content_part", "response.output_text", "content_index", {"logprobs": []})
-_REFUSAL = _Voice("response.content_part", "response.refusal", "content_index", {})
-_SUMMARY = _Voice("response.reasoning_summary_part", "response.reasoning_summary_text", "summary_index", {})
+_MESSAGE = _EventNames("response.content_part", "response.output_text", "content_index", {"logprobs": []})
+_REFUSAL = _EventNames("response.content_part", "response.refusal", "content_index", {})
+_SUMMARY = _EventNames("response.reasoning_summary_part", "response.reasoning_summary_text", "summary_index", {})
 
 
 @dataclass(slots=True)
-class _Speech:
+class _OpenText:
+    """The message or reasoning item whose text is being streamed."""
+
     first: Text | Reasoning
-    voice: _Voice
+    names: _EventNames
     where: dict[str, Any]
     delta: bytes
     """A delta event, with gaps for its text and its number."""
@@ -79,15 +81,15 @@ class _Writer:
         self._chunks: list[bytes] = []
         self._added: list[tuple[int, str]] = []
         """The part number and id of each item so far."""
-        self._speech: _Speech | None = None
+        self._open_text: _OpenText | None = None
         self._running: dict[str, tuple[int, items.ServerCall]] = {}
         self._queued = False
 
     def write(self, batch: list[Event]) -> bytes:
         for event in batch:
-            speech = self._speech
-            if speech and isinstance(event, Text | Reasoning) and event.part == speech.first.part:
-                self._say(speech, event)
+            open_text = self._open_text
+            if open_text and isinstance(event, Text | Reasoning) and event.part == open_text.first.part:
+                self._add_text(open_text, event)
             else:
                 self._begin(event)
         chunks, self._chunks = self._chunks, []
@@ -104,7 +106,7 @@ class _Writer:
             self._queued = False
             self._emit("response.in_progress", response=opened(self._turn, "in_progress"))
         broken = isinstance(event, Ended) and (event.turn.cut_short or event.turn.status in ("failed", "cancelled"))
-        self._end_speech("incomplete" if broken or isinstance(event, Restarted) else "completed")
+        self._end_text("incomplete" if broken or isinstance(event, Restarted) else "completed")
         match event:
             case Started():
                 self._queued = self._turn.background
@@ -113,7 +115,7 @@ class _Writer:
                 self._emit("response.created", response=body)
                 self._emit(f"response.{status}", response=body)
             case Text() | Reasoning():
-                self._start_speech(event)
+                self._start_text(event)
             case ToolCall():
                 self._start_call(event)
             case ToolResult() if event.call_id in self._running:
@@ -129,40 +131,40 @@ class _Writer:
             case Ended():
                 self._end(event.turn)
 
-    def _start_speech(self, first: Text | Reasoning) -> None:
-        item = items.spoken_item(self._turn, first, "in_progress")
-        voice = _SUMMARY
+    def _start_text(self, first: Text | Reasoning) -> None:
+        item = items.text_item(self._turn, first, "in_progress")
+        names = _SUMMARY
         if isinstance(item, items.MessageItem) and isinstance(first, Text):
-            voice = _REFUSAL if first.refusal else _MESSAGE
-        where = {"item_id": item.id, "output_index": self._add(item, first.part), voice.index: 0}
-        self._emit(f"{voice.part_events}.added", **where, part=_content(voice, _with_text(first, "", [])))
-        kind = f"{voice.text_events}.delta"
-        delta = sse({"type": kind, **where, **voice.more}, kind)[:-3] + b',"delta":%b,"sequence_number":%d}\n\n'
-        self._speech = _Speech(first, voice, where, delta)
-        self._say(self._speech, first)
+            names = _REFUSAL if first.refusal else _MESSAGE
+        where = {"item_id": item.id, "output_index": self._add(item, first.part), names.index: 0}
+        self._emit(f"{names.part_events}.added", **where, part=_content(names, _with_text(first, "", [])))
+        kind = f"{names.text_events}.delta"
+        delta = sse({"type": kind, **where, **names.more}, kind)[:-3] + b',"delta":%b,"sequence_number":%d}\n\n'
+        self._open_text = _OpenText(first, names, where, delta)
+        self._add_text(self._open_text, first)
 
-    def _say(self, speech: _Speech, event: Text | Reasoning) -> None:
+    def _add_text(self, open_text: _OpenText, event: Text | Reasoning) -> None:
         if isinstance(event, Text) and event.citations:
-            speech.citations += event.citations
+            open_text.citations += event.citations
         if not (text := event.text):
             return
-        speech.pieces.append(text)
+        open_text.pieces.append(text)
         self._number += 1
         if self._number > self._after:
-            self._chunks.append(speech.delta % (_encode(text), self._number))
+            self._chunks.append(open_text.delta % (_encode(text), self._number))
 
-    def _end_speech(self, status: str) -> None:
-        speech, self._speech = self._speech, None
-        if speech:
-            text, voice, where = "".join(speech.pieces), speech.voice, speech.where
-            whole = _with_text(speech.first, text, speech.citations)
-            for index, source in enumerate(speech.citations if voice is _MESSAGE else ()):
+    def _end_text(self, status: str) -> None:
+        open_text, self._open_text = self._open_text, None
+        if open_text:
+            text, names, where = "".join(open_text.pieces), open_text.names, open_text.where
+            whole = _with_text(open_text.first, text, open_text.citations)
+            for index, source in enumerate(open_text.citations if names is _MESSAGE else ()):
                 added = {"annotation_index": index, "annotation": items.annotation(source)}
                 self._emit("response.output_text.annotation.added", **where, **added)
-            said = {"refusal" if voice is _REFUSAL else "text": text}
-            self._emit(f"{voice.text_events}.done", **where, **voice.more, **said)
-            self._emit(f"{voice.part_events}.done", **where, part=_content(voice, whole))
-            self._done(where["output_index"], items.spoken_item(self._turn, whole, status))
+            said = {"refusal" if names is _REFUSAL else "text": text}
+            self._emit(f"{names.text_events}.done", **where, **names.more, **said)
+            self._emit(f"{names.part_events}.done", **where, part=_content(names, whole))
+            self._done(where["output_index"], items.text_item(self._turn, whole, status))
 
     def _send_file(self, file: File) -> None:
         """Most clients read a citation only from its own event."""
@@ -197,15 +199,15 @@ class _Writer:
     def _end(self, turn: Turn) -> None:
         self._drop_calls()
         for item in items.pause_items(turn):
-            self._ask(item)
-        # A turn that lost content replays fewer events than a reader saw live, and that reader still needs its end.
+            self._send_pause(item)
+        # If content was deleted, a replay has fewer events than the client saw. It must still get the last one.
         if self._after > self._number + 1:
             self._number = self._after
         body = response(turn)
         self._emit(_LAST_EVENTS.get(body["status"], "response.incomplete"), response=body)
         self._chunks.append(DONE)
 
-    def _ask(self, item: items.Item) -> None:
+    def _send_pause(self, item: items.Item) -> None:
         if isinstance(item, items.FunctionCall):
             index = self._add(replace(item, arguments="", status="in_progress"))
             where = {"item_id": item.id, "output_index": index}
@@ -233,7 +235,7 @@ def _with_text(part: Text | Reasoning, text: str, citations: list[Citation]) -> 
     return replace(part, text=text, citations=tuple(citations)) if isinstance(part, Text) else replace(part, text=text)
 
 
-def _content(voice: _Voice, part: Text | Reasoning) -> dict[str, Any]:
-    if isinstance(part, Text) and voice is not _SUMMARY:
+def _content(names: _EventNames, part: Text | Reasoning) -> dict[str, Any]:
+    if isinstance(part, Text) and names is not _SUMMARY:
         return items.text_content(part)
     return items.summary_text(part.text)

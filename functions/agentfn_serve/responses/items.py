@@ -1,7 +1,7 @@
 """A turn as the items that the Responses API shows.
 
-An item's id holds its turn and its place there: a part's number, `p` and a pause's, `a` and an answer's, or `i` and an
-input message's, with `c` and a content's if the item is one call or result.
+An item's id ends with its turn and its place in that turn. The place is `3` for part 3 of the output, `p3` for pause 3,
+`a3` for answer 3, `i3` for message 3 of the input, and `i3c0` for the first call or result in that message.
 """
 
 from collections.abc import Iterator, Sequence
@@ -79,7 +79,7 @@ def output_items(turn: Turn) -> list[Item]:
     for part in turn.output:
         match part:
             case Text() | Reasoning():
-                items.append(spoken_item(turn, part, "completed"))
+                items.append(text_item(turn, part, "completed"))
             case File():
                 items.append(file_item(turn, part))
             case ToolCall():
@@ -92,8 +92,11 @@ def output_items(turn: Turn) -> list[Item]:
     return items + pause_items(turn) if turn.pauses else items
 
 
-def spoken_item(turn: Turn, part: Text | Reasoning, status: str) -> MessageItem | ReasoningItem:
-    """Progress with no phase is a reasoning item, which keeps it out of `output_text`. In progress, it is empty."""
+def text_item(turn: Turn, part: Text | Reasoning, status: str) -> MessageItem | ReasoningItem:
+    """A workflow's intermediate output becomes a reasoning item, so that it stays out of `output_text`.
+
+    An item that is `in_progress` has no text yet, because that follows in the stream's events.
+    """
     empty = status == "in_progress"
     if isinstance(part, Text) and (part.phase or not part.progress):
         content, id = [] if empty else [text_content(part)], item_id("msg", turn.id, part.part)
