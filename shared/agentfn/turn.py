@@ -117,7 +117,7 @@ class Pause(Struct, frozen=True, omit_defaults=True):
     """JSON text: the tool's arguments or, for an `input`, its `data` and `response_schema`."""
     author: str | None = None
     attached: str | None = None
-    """What the model needs back with this call, if the turn is not stored. `attached_reasoning` reads it."""
+    """What the model needs back with this call, from a caller that resends it. `attached_reasoning` reads it."""
 
     @property
     def data(self) -> Any:
