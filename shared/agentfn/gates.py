@@ -12,10 +12,6 @@ Interrupts = Callable[[], Awaitable[int]]
 """Gives the number of open turns that a request would interrupt. It may read the store."""
 
 
-async def _none() -> int:
-    return 0
-
-
 class Permit(Protocol):
     """One gate's hold on one turn, on one instance. A background turn's worker gets a new one, already admitted."""
 
@@ -54,10 +50,7 @@ class Permits:
             gate(caller, tickets[name], admitted=admitted) for name, gate in gates.items() if tickets.get(name)
         ]
 
-    def __bool__(self) -> bool:
-        return bool(self._all)
-
-    async def admit(self, interrupts: Interrupts = _none) -> None:
+    async def admit(self, interrupts: Interrupts) -> None:
         for permit in self._all:
             await permit.admit(interrupts)
 

@@ -47,6 +47,8 @@ class Handler:
 class Hooks:
     before: list[BeforeTurn] = field(default_factory=list)
     handlers: dict[str, Handler] = field(default_factory=dict)
+    for_every_turn: dict[str, str] = field(default_factory=dict)
+    """The `follow_ups` that every request gets: the names of those handlers, each with no data."""
     gates: dict[str, Gate] = field(default_factory=dict)
     timer_jobs: dict[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
     before_delete: Callable[[str], Awaitable[None]] | None = None
@@ -57,6 +59,8 @@ class Hooks:
         if name in self.handlers:
             raise SetupError(f"There is already a follow-up named `{name}`.")
         self.handlers[name] = handler
+        if handler.every_turn:
+            self.for_every_turn[name] = ""
 
     def add_gate(self, name: str, gate: Gate) -> None:
         if name in self.gates or name not in self.handlers:
@@ -68,13 +72,11 @@ class Hooks:
             raise SetupError(f"There is already a timer job named `{name}`.")
         self.timer_jobs[name] = job
 
-    def for_every_turn(self) -> dict[str, str]:
-        return {name: "" for name, handler in self.handlers.items() if handler.every_turn}
-
     def add_after(self, hook: AfterTurn) -> None:
         """All of an app's hooks are one follow-up, so that to rename one loses none of the calls that are due."""
+        if not self._after:
+            self.add_handler("after_turn", Handler(self._run_after, inline=True, retry_seconds=7 * DAY))
         self._after.append(hook)
-        self.handlers["after_turn"] = Handler(self._run_after, inline=True, retry_seconds=7 * DAY)
 
     async def run_before(self, caller: Caller, target: str) -> None:
         """Raises the refusal. A hook that fails in any other way refuses the turn too."""

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from agentfn import limits
 from agentfn.access import Access
 from agentfn.clock import DAY, Clock
+from agentfn.engine.attempt import FollowUps
 from agentfn.engine.engine import Courier, Engine
 from agentfn.engine.follow import follow
-from agentfn.engine.foreground import run_foreground
+from agentfn.engine.foreground import run_foreground, stream_foreground
 from agentfn.engine.stream import TurnStream
 from agentfn.errors import Forbidden, SetupError
 from agentfn.gates import Gate
@@ -298,7 +299,7 @@ class Host:
             from agentfn.background.accept import accept
 
             return await accept(self._engine, target, request)
-        return (await TurnStream(self._foreground(target, request, streaming=False)).result()).unless_failed()
+        return (await run_foreground(self._engine, target, request, self._inline(request))).unless_failed()
 
     def stream(
         self, name: str, input: Input = None, *, caller: Caller, **arguments: Unpack[TurnArguments]
@@ -311,7 +312,8 @@ class Host:
                 thread = self._engine.thread(self._access(caller).owner, turn_ref(accepted.id).thread)
                 source = follow(self._engine, thread, accepted)
             else:
-                source = self._foreground(*await self._request(name, input, caller, arguments), streaming=True)
+                target, request = await self._request(name, input, caller, arguments)
+                source = stream_foreground(self._engine, target, request, self._inline(request))
             async with aclosing(source):
                 async for batch in source:
                     yield batch
@@ -451,12 +453,12 @@ class Host:
     def _rules(self, name: str, approvals: "Mapping[Any, Approval] | None") -> dict[Any, ApprovalRule]:
         return (self._desk or self._open_desk(None)).rules(name, approvals) if approvals else {}
 
-    def _foreground(self, target: Target, request: TurnRequest, streaming: bool) -> AsyncGenerator[list[Event], None]:
+    def _inline(self, request: TurnRequest) -> FollowUps | None:
         if not request.follow_ups:
-            return run_foreground(self._engine, target, request, streaming=streaming)
+            return None
         from agentfn.background.inline import InlineFollowUps
 
-        return run_foreground(self._engine, target, request, streaming=streaming, follow_ups=InlineFollowUps())
+        return InlineFollowUps()
 
     def _access(self, caller: Caller, protocol: str | None = None) -> Access:
         return Access(self._engine, caller, Owner.of(self.owner_of(caller), caller.user), protocol)
@@ -467,7 +469,7 @@ class Host:
         arrived, access = self._engine.clock.now(), self._access(caller, arguments.get("protocol"))
         target = await access.authorized(name)
         arguments = arguments if target.store else {**arguments, "store": False}
-        if always := self._engine.hooks.for_every_turn():
+        if always := self._engine.hooks.for_every_turn:
             arguments = {**arguments, "follow_ups": {**always, **(arguments.get("follow_ups") or {})}}
         return target, make_request(target.name, caller, access.owner, arrived, input, arguments)
 

@@ -124,7 +124,7 @@ class Referrals:
                 options={},
                 thread=THREAD_PREFIX + thread.id,
                 background=True,
-                follow_ups={**engine.hooks.for_every_turn(), **row.reply},
+                follow_ups={**engine.hooks.for_every_turn, **row.reply},
                 ask_hooks=False,
                 resolves=id,
             )

@@ -15,11 +15,11 @@ from agentfn.engine import end
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.claiming import claim_and
 from agentfn.engine.engine import Engine
-from agentfn.engine.execute import admit, approvals_in, record_answers
+from agentfn.engine.execute import admit, approvals_in, may_interrupt, record_answers
 from agentfn.engine.line import GROUP_SECONDS
 from agentfn.engine.prepare import check, prepare
 from agentfn.engine.stop import Stop, Stopped
-from agentfn.identity import Caller, digest
+from agentfn.identity import Caller
 from agentfn.memory_share import MemoryShare
 from agentfn.messages import decode_messages, encode_messages, to_json
 from agentfn.request import TurnRequest
@@ -141,11 +141,16 @@ async def _accept(attempt: Attempt, validate: bool, together: Together | None) -
             with attempt.as_current_turn():
                 async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
                     await prepare(attempt, None, cleanup)
+        elif attempt.interrupts:
+            with attempt.as_current_turn():
+                async with attempt.stop.stoppable():
+                    attempt.interrupts = await may_interrupt(attempt)
         elif not (together or attempt.lease.waiting) and _thread_may_refuse(attempt):
             await _validate(attempt)
         async with attempt.stop.stoppable():
             await admit(attempt, None, 0)
-            await attempt.permits.begin()
+            if attempt.permits:
+                await attempt.permits.begin()
         return await _hand_over(attempt, attempt.lease, together)
     except Exception as cause:
         if turn := await end.after_error(attempt, cause):
@@ -168,7 +173,8 @@ async def _validate(attempt: Attempt) -> None:
         async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
             prepared = await prepare(attempt, patience, cleanup)
             await admit(attempt, prepared, patience)
-            await attempt.permits.begin()
+            if attempt.permits:
+                await attempt.permits.begin()
             await record_answers(attempt, prepared, patience, "explicit")
             attempt.approvals = approvals_in(prepared)
 
@@ -186,8 +192,7 @@ async def _hand_over(attempt: Attempt, lease: Lease, together: Together | None) 
     lease.stop_renewing()
 
     async def decide(head: Head | None) -> Change:
-        group = digest(request.group) if request.group else None
-        change = lease.renewed(head, writes, background=True, marked=True, holder=None, group=group)
+        change = lease.renewed(head, writes, background=True, marked=True, holder=None, interrupts=attempt.interrupts)
         return change.then(together(change.head, position)) if together else change
 
     await thread.change(decide)

@@ -69,6 +69,17 @@ def new_rows(attempt: Attempt) -> list[FollowUpRow]:
     ]
 
 
+async def note_approvals(attempt: Attempt, thread: Thread) -> None:
+    """Add the turn's answers to its follow-ups. Those of a turn that waited in line become final only on a worker."""
+
+    def add(row: FollowUpRow) -> FollowUpRow | None:
+        return None if row.approvals == attempt.approvals else replace(row, approvals=attempt.approvals)
+
+    for row in await outbox.rows_of(thread, attempt.ref):
+        if not outbox.is_marker(row) and add(outbox.decode(thread.store, row)):
+            await Slot(thread.store, row.partition, row.key).update(add)
+
+
 async def add_later(
     engine: Engine, thread: Thread, ref: TurnRef, caller: Caller, name: str, data: str, key: str
 ) -> None:

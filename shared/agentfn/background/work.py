@@ -15,7 +15,7 @@ from agentfn.background.accept import request_of, shows_causes
 from agentfn.background.event_log import EventLog
 from agentfn.background.groups import merge_group
 from agentfn.background.migration import move_to_outbox
-from agentfn.background.outbox import run_due
+from agentfn.background.outbox import note_approvals, run_due
 from agentfn.background.recovery import PROBE, answer_probe
 from agentfn.background.replies import Dispatch, dispatch_for
 from agentfn.clock import poll_delays
@@ -26,6 +26,7 @@ from agentfn.engine.line import wake_next
 from agentfn.engine.run import run_attempt
 from agentfn.engine.stop import Stop, Stopped
 from agentfn.errors import NotFound, TurnFailed
+from agentfn.gates import Permits
 from agentfn.ids import TurnRef
 from agentfn.memory_share import TURN_COPIES, MemoryShare, make_room
 from agentfn.request import REPLY, Reply
@@ -43,6 +44,7 @@ from agentfn.threads.records import (
     Job,
     Open,
     Progress,
+    TurnRow,
     chunks_prefix,
     job_key,
     progress_key,
@@ -85,15 +87,15 @@ async def work(engine: Engine, message: str, seconds_left: float | None) -> None
 async def work_until(engine: Engine, message: str, stop: Stop) -> None:
     address = message.strip()
     if probe := PROBE.fullmatch(address):
-        with contextlib.suppress(Stopped):
-            async with engine.running(stop), stop.stoppable():
+        with contextlib.suppress(Stopped), engine.running(stop):
+            async with stop.stoppable():
                 await answer_probe(engine, int(probe[1]))
         return
     if (parsed := parse_address(engine.store, address)) is None:
         telemetry.log.warning("A queue message names no turn, and was dropped.")
         return
     thread, ref = parsed
-    async with engine.running(stop), AsyncExitStack() as cleanup:
+    with engine.running(stop), contextlib.ExitStack() as cleanup:
         state, dispatch = await _take(engine, thread, ref, stop), None
         if isinstance(state, Lease):
             if not state.entry.marked:
@@ -169,9 +171,10 @@ async def _run(engine: Engine, lease: Lease, stop: Stop, dispatch: Dispatch | No
             telemetry.show_causes(shows_causes(job)),
             telemetry.watch(target.name, queued_id=lease.ref.id, parent=job.trace),
         ):
-            await run_attempt(
-                Attempt(engine, target, request, stop, lease.ref, lease.entry, lease, begun=True), listener
-            )
+            attempt = Attempt(engine, target, request, stop, lease.ref, lease.entry, lease, begun=True)
+            if engine.hooks.gates:
+                attempt.permits = Permits(engine.hooks.gates, request.caller, request.follow_ups, admitted=True)
+            await run_attempt(attempt, listener)
     except Lost:
         pass
     finally:
@@ -213,7 +216,7 @@ class _ToStore(Listener):
         self.save = self.events.save
         self._lease, self._dispatch = lease, dispatch
 
-    async def restore(self, attempt: Attempt) -> None:
+    async def preparing(self, attempt: Attempt) -> None:
         thread, entry = self._lease.thread, self._lease.entry
         if dispatch := self._dispatch:
             attempt.current.reply = Reply(dispatch.name.removeprefix(REPLY), dispatch.address)
@@ -228,6 +231,11 @@ class _ToStore(Listener):
             self.output.resume(earlier, progress.parts if progress else 0)
             if progress:
                 attempt.meter.start_from(progress.usage)
+
+    async def started(self, attempt: Attempt, parent: TurnRow | None) -> None:
+        thread = self._lease.thread
+        if attempt.approvals and thread.head and thread.head.follow_ups:
+            await note_approvals(attempt, thread)
 
     async def last_writes(self) -> tuple[list[Write], int]:
         return await self.events.remainder()

@@ -19,7 +19,7 @@ from agentfn.targets.output import Output
 from agentfn.targets.usage import UsageMeter
 from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import Ledger
-from agentfn.threads.records import Open, Progress
+from agentfn.threads.records import Open, Progress, TurnRow
 from agentfn.turn import Turn
 
 
@@ -36,6 +36,8 @@ class Attempt:
     """`None` for a turn that has no thread."""
     admitted: bool = True
     """False while the `before_turn` hooks have yet to be asked, because the request may turn out to be a repeat."""
+    interrupts: bool = False
+    """Turns were ahead of it at its claim, and it is to stop them once it has passed its checks."""
     begun: bool = False
     """True once the turn has passed its checks.
 
@@ -47,11 +49,12 @@ class Attempt:
     """Where an earlier attempt at a background workflow got to."""
     approvals: dict[str, bool] = field(default_factory=dict)
     """The request's answers to approvals, by pause id. Follow-ups are given them."""
+    permits: Permits | None = None
+    """`None` if the app has no gates, or they are not asked about this turn."""
     ledger: Ledger | None = None
     context: TurnContext | None = None
     meter: UsageMeter = field(init=False)
     current: CurrentTurn = field(init=False)
-    permits: Permits = field(init=False)
 
     def __post_init__(self) -> None:
         self.meter = UsageMeter(self.entry.usage)
@@ -66,9 +69,6 @@ class Attempt:
             request.keep == "all",
             host=self.engine.host,
         )
-        # Only a worker's attempt starts as `begun`, and makes its own permits. `claim_and` sets those of the others.
-        gates = self.engine.hooks.gates if self.begun else {}
-        self.permits = Permits(gates, request.caller, request.follow_ups, admitted=True)
         if self.lease:
             self.lease.usage = self.meter.total
 
@@ -97,14 +97,14 @@ class Listener:
         self.patience = patience
         """How many seconds the turn may wait for other turns on its thread."""
 
-    async def restore(self, attempt: Attempt) -> None:
-        """Called before the turn is prepared, to complete its input and pick up what earlier attempts left."""
+    async def preparing(self, attempt: Attempt) -> None:
+        """Called before the turn is prepared. A worker completes its input, and picks up what earlier attempts left."""
 
     async def beginning(self, attempt: Attempt) -> None:
         """Called when the turn is valid and about to begin, to write down what must follow it."""
 
-    def started(self, turn: Turn) -> None:
-        """Called when the turn has begun, before any output."""
+    async def started(self, attempt: Attempt, parent: TurnRow | None) -> None:
+        """Called when the turn has begun and its answers are final, before any output."""
 
     async def last_writes(self) -> tuple[list[Write], int]:
         """What must be stored together with the turn's row, and how many batches of events the turn then has."""

@@ -8,7 +8,6 @@ from agentfn.context import handling_request, work_began
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
-from agentfn.engine.prepare import check
 from agentfn.engine.stop import Stop
 from agentfn.errors import Conflict, Invalid, NotFound
 from agentfn.gates import Permits
@@ -80,8 +79,6 @@ async def _claim_and(
     go_on: Callable[[Attempt], Awaitable[Turn]],
     permits: Permits | None,
 ) -> Turn:
-    if target.kind == "workflow" and target.when_busy == "interrupt":
-        await _check_before_interrupting(engine, target, request)
     late, admitted = False, not ((engine.hooks.before or permits) and request.ask_hooks)
     if not admitted and not await _may_be_a_repeat(engine, target, request):
         async with stop.stoppable():  # Before the claim, so that a refusal stores nothing.
@@ -103,17 +100,6 @@ async def _claim_and(
                     return first
             late = True
     raise thread_changed()
-
-
-async def _check_before_interrupting(engine: Engine, target: Target, request: TurnRequest) -> None:
-    """Refuse a message that the workflow cannot start from, before its claim throws away the run that is under way."""
-    if request.has_reply or request.start_over or not await _turns_interrupted(engine, target, request):
-        return
-    thread = _thread_for(engine, request)
-    if thread is None or (head := await thread.refresh()) is None or head.paused or (head.paused is None and head.tip):
-        return  # On a paused thread, the message may be an answer.
-    if not (request.key and await key_has_answer(thread, request.key, retries_failure=True)):
-        await check(target, replace(request, thread=None, parent=None))
 
 
 async def _turns_interrupted(engine: Engine, target: Target, request: TurnRequest) -> int:
@@ -153,10 +139,11 @@ async def claim_after_running(attempt: Attempt) -> Lease:
 
 
 async def _claim(engine: Engine, target: Target, request: TurnRequest, stop: Stop, late: bool) -> Attempt:
-    lease = None
+    lease, interrupts = None, False
     try:
         if thread := _thread_for(engine, request):
-            lease = await claim(thread, _claim_request(target, request, late))
+            lease = await claim(thread, wanted := _claim_request(target, request, late))
+            interrupts = wanted.when_busy == "interrupt" and lease.waiting
     except NotFound:
         if request.transcript and not request.answers and all(each.role != "tool" for each in request.input):
             # The transcript names a pause that has expired, but does not answer it. Run it with no thread.
@@ -168,7 +155,7 @@ async def _claim(engine: Engine, target: Target, request: TurnRequest, stop: Sto
     if lease is None and request.key:  # A thread with no content holds the key, so that a repeat does not run again.
         lease = await claim(_thread_for_key(engine, request), _for_a_day(engine, request, late=late, nonce=None))
     if lease:
-        return Attempt(engine, target, request, stop, lease.ref, lease.entry, lease)
+        return Attempt(engine, target, request, stop, lease.ref, lease.entry, lease, interrupts=interrupts)
     clock = engine.clock
     entry = Open(position=1, nonce=clock.token(6), created=clock.now(), holder=None, expires=0, hidden=True)
     return Attempt(engine, target, request, stop, TurnRef(clock.token(16), 1, entry.nonce), entry, None)

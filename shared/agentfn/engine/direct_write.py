@@ -8,7 +8,6 @@ from agent_framework import Message
 
 from agentfn.engine.engine import Engine
 from agentfn.engine.foreground import run_foreground
-from agentfn.engine.stream import TurnStream
 from agentfn.identity import Caller
 from agentfn.request import TurnRequest
 from agentfn.targets.base import Outcome, Plan, Target, TurnInput
@@ -47,5 +46,4 @@ async def write_turn(
         ask_hooks=False,
     )
     writer = _Writer(name=target, write=write, history_turns=history_turns)
-    events = run_foreground(engine, writer, request, streaming=False)
-    return (await TurnStream(events).result()).unless_failed()
+    return (await run_foreground(engine, writer, request)).unless_failed()

@@ -92,12 +92,14 @@ async def finish(attempt: Attempt, row: TurnRow, value: Any = None, *, by_other:
     `by_other` means that another instance ended the turn, and has already reported it.
     """
     turn = views.ended_turn(attempt.ref.thread, attempt.target.name, row)
-    turn = replace(turn, value=value, extra=msgspec.json.decode(attempt.request.extra))
+    if value is not None or row.extra != attempt.request.extra:
+        turn = replace(turn, value=value, extra=msgspec.json.decode(attempt.request.extra))
     if turn.error:
         turn.error.tools_ran = attempt.tools_ran
     if lease := attempt.lease:
         lease.stop_renewing()
-        if not attempt.entry.background:  # A worker does this itself, and keeps its message until that has worked.
+        # A worker does this itself, and keeps its message until that has worked.
+        if not attempt.entry.background and lease.thread.head and lease.thread.head.open:
             with contextlib.suppress(AgentfnError):
                 await wake_next(attempt.engine, lease.thread)
     if not by_other:

@@ -2,8 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from agent_framework import Message
@@ -79,8 +79,8 @@ class Engine:
             del self.store, self.queue
             vars(self).update(opened)
 
-    @asynccontextmanager
-    async def running(self, stop: Stop) -> AsyncIterator[None]:
+    @contextmanager
+    def running(self, stop: Stop) -> Iterator[None]:
         """Register a running turn for the length of the block, so that `close` can stop it and wait for it."""
         self._running[stop] = done = asyncio.Event()
         try:

@@ -1,13 +1,15 @@
-"""Running a turn that a later message may interrupt. That message's claim marks the turn's entry in the head."""
+"""Running a turn that a later message may interrupt. That message says so in its own entry in the head."""
 
 import asyncio
 import contextlib
+from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.stop import Stop, Stopped
 from agentfn.errors import AgentfnError
 from agentfn.targets.base import Outcome, Plan, TurnContext
+from agentfn.threads.busy import is_interrupted
 from agentfn.threads.lease import Lease
 
 _READ_SECONDS = 0.5
@@ -20,10 +22,11 @@ async def until_interrupted(attempt: Attempt, context: TurnContext, plan: Plan) 
     lease, stop, so_far = attempt.lease, Stop(None), list[Outcome]()
 
     async def watch() -> None:
-        await _marked(lease)
-        while attempt.stop.shielded or (outcome := context.if_interrupted()) is None:  # noqa: ASYNC110
-            await asyncio.sleep(_READY_SECONDS)
-        so_far.append(outcome)
+        async with contextlib.aclosing(_while_interrupted(lease)) as chances:
+            async for _ in chances:
+                if not attempt.stop.shielded and (outcome := context.if_interrupted()) is not None:
+                    so_far.append(outcome)
+                    break
         stop.request("left")
 
     watching = asyncio.create_task(watch())
@@ -36,18 +39,19 @@ async def until_interrupted(attempt: Attempt, context: TurnContext, plan: Plan) 
         watching.cancel()
 
 
-async def _marked(lease: Lease) -> None:
-    """Wait until the turn is marked as interrupted. A mark from another instance is found by polling the head."""
+async def _while_interrupted(lease: Lease) -> AsyncGenerator[None, None]:
+    """Yields again and again while a later turn asks this one to stop. It polls the head, to hear other instances."""
     thread, now = lease.thread, asyncio.get_running_loop().time
     read_at = now() + _READ_SECONDS
     while True:
-        seen = thread.store.recall(thread.partition)
-        entries = (head.entry(lease.entry.position) for head in (thread.head, seen.head if seen else None) if head)
-        if any(entry and entry.interrupted and entry.nonce == lease.entry.nonce for entry in entries):
-            return
-        if now() < read_at:
-            await thread.local.wait(read_at - now() + 0.001)
-        else:
+        if now() >= read_at:
             read_at = now() + _READ_SECONDS
             with contextlib.suppress(AgentfnError):
                 await thread.refresh()
+        seen = thread.store.recall(thread.partition)
+        heads = [head for head in (thread.head, seen.head if seen else None) if head]
+        if heads and is_interrupted(max(heads, key=lambda head: head.serial), lease.entry):
+            yield
+            await asyncio.sleep(_READY_SECONDS)
+        else:
+            await thread.local.wait(read_at - now() + 0.001)

@@ -26,7 +26,7 @@ async def _run(attempt: Attempt, listener: Listener) -> Turn | None:
         try:
             with attempt.as_current_turn():
                 async with attempt.stop.stoppable(), AsyncExitStack() as cleanup:
-                    await listener.restore(attempt)
+                    await listener.preparing(attempt)
                     prepared = await prepare(attempt, listener.patience, cleanup)
                     outcome = await execute(attempt, prepared, listener)
         finally:

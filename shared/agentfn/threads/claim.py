@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from agentfn.errors import AgentfnError, Busy, Conflict, Invalid
 from agentfn.identity import digest
 from agentfn.ids import LAST_POSITION, TurnRef
 from agentfn.tables import Insert, Put, Write
-from agentfn.threads.busy import WhenBusy, make_way
+from agentfn.threads.busy import in_the_way
 from agentfn.threads.codec import PLAIN
 from agentfn.threads.ending import without_expired
 from agentfn.threads.erasure import Removed, refuse_if_erased_since
@@ -50,7 +51,7 @@ class ClaimRequest:
     label: str | None = None
     nonce: str | None = None
     follow_ups: bool = False
-    when_busy: WhenBusy = "wait"
+    when_busy: Literal["wait", "refuse", "interrupt"] = "wait"
     group: str | None = None
     past_limit: bool = False
     """The turn finishes what an earlier one began, so a thread that is full still takes it."""
@@ -148,8 +149,11 @@ class _Claim:
         self._key_may_exist = True
         try:
             _check_limits(cleared.head, self.request.past_limit)
-            if (branch_from := await self._branch_from(cleared.head)) is None:
-                cleared = cleared.then(Change(make_way(cleared.head, self.request.when_busy, self.request.group)))
+            branch_from, refuses = await self._branch_from(cleared.head), self.request.when_busy == "refuse"
+            if refuses and branch_from is None and in_the_way(cleared.head, self.request.group):
+                raise Busy(
+                    "This thread has a turn that has not ended. Send the message again when it has.", retry_after=1
+                )
         except AgentfnError:
             await self._retries_a_failure(cleared.head)  # A retry gets its first turn, even if the thread is now full.
             raise

@@ -116,8 +116,8 @@ class Open(Record, frozen=True, kw_only=True):
     """A background turn's marker is in the outbox. It is false for one that format 1 accepted."""
     has_progress: bool = False
     """A `Progress` row has been written for it."""
-    interrupted: bool = False
-    """A later message has asked it to stop, and to keep what it has so far."""
+    interrupts: bool = False
+    """It has passed its checks, and asks the turns ahead of it to stop and to keep what they have so far."""
 
 
 class Referred(Struct, frozen=True, array_like=True):

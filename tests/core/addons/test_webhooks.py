@@ -164,6 +164,20 @@ async def test_a_callers_own_approval_is_requested_and_decided(instances, receiv
     assert (decided["type"], decided["data"]["id"], decided["data"]["status"]) == ("approval.decided", asked, status)
 
 
+async def test_an_answer_that_waits_in_line_and_then_fails_is_announced_unless_another_came_first(instances, receiver):
+    host = await start(instances, receiver.url, events=["approval.decided", "response.failed"])
+    asked = (await host.run("a", "/call refund", caller=ALICE, thread="t")).pauses[0].id
+    queued = {"caller": ALICE, "thread": "t", "background": True}
+    ahead = await host.run("a", "hold the line", **queued)
+    for answer in (True, False):
+        await host.run("a", "/fail 400", **queued, answers={asked: answer})
+    await host.space(ALICE).cancel(ahead.id)
+    await drained(host)
+    decided = [event["data"] for event in receiver.events if event["type"] == "approval.decided"]
+    assert [(each["id"], each["status"]) for each in decided] == [(asked, "approved")]
+    assert kinds(receiver).count("response.failed") == 2
+
+
 async def test_a_refusal_by_a_new_message_is_announced_even_if_the_turn_that_asked_has_gone(instances, receiver):
     host = await start(instances, receiver.url, events=["approval.decided"])
     paused = await host.run("a", "/call refund", caller=ALICE, thread="t")

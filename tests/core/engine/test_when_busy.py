@@ -6,7 +6,18 @@ from typing import Never
 import pytest
 from agent_framework import TodoProvider, WorkflowBuilder, WorkflowContext, agent_middleware, executor, tool
 
-from agentfn import AgentfnError, Busy, Forbidden, Host, Invalid, Limits, RateLimited, Reminders, SetupError
+from agentfn import (
+    AgentfnError,
+    Busy,
+    Forbidden,
+    Host,
+    Invalid,
+    Limits,
+    RateLimited,
+    Reminders,
+    SetupError,
+    Unavailable,
+)
 from tests.support.hosts import ALICE, eventually, working
 from tests.support.workflows import Finish, Step, chain
 
@@ -226,3 +237,48 @@ async def test_a_message_that_a_workflow_cannot_start_from_interrupts_nothing(in
         await take(host, "w", "not a number", **ON_THREAD)
     may_end.set()
     assert (await running).text == "42"
+
+
+async def test_a_message_that_only_its_own_agent_can_refuse_interrupts_nothing(instances, take, model):
+    def look() -> str:
+        return "looked"
+
+    host = await instances.start(lambda: instances.agent(tools=[look]), per_turn=True, when_busy="interrupt")
+    running = await in_the_middle(model, host.run("a", LONG, **ON_THREAD))
+    with pytest.raises(Invalid, match="look"):
+        await take(host, "a", "second", **ON_THREAD, options={"tools": [{"name": "look"}]})
+    model.gate("g").release()
+    assert (await running).text == "t0 t1 t2"
+
+
+async def test_a_message_that_the_queue_does_not_take_interrupts_nothing(instances, model, monkeypatch):
+    async def refuse(*_):
+        raise Unavailable("The queue is away.")
+
+    host = await instances.start(when_busy="interrupt")
+    running = await in_the_middle(model, host.run("a", LONG, **ON_THREAD))
+    monkeypatch.setattr(host._engine, "enqueue", refuse)
+    with pytest.raises(Unavailable):
+        await host.run("a", "second", **ON_THREAD, background=True)
+    model.gate("g").release()
+    assert (await running).text == "t0 t1 t2"
+
+
+async def test_a_message_that_gives_up_waiting_for_an_approved_tool_interrupts_nothing(instances):
+    started, may_end = asyncio.Event(), asyncio.Event()
+
+    @tool(approval_mode="always_require")
+    async def refund() -> str:
+        started.set()
+        await may_end.wait()
+        return "refunded"
+
+    agent = instances.agent(tools=[refund])
+    host = await instances.start(agent, when_busy="interrupt", settings={"BUSY_SECONDS": 0.1})
+    paused = await host.run("a", "/call refund\n/tokens 2 0.1", **ON_THREAD)
+    running = asyncio.create_task(host.run("a", **ON_THREAD, answers={paused.pauses[0].id: True}))
+    await started.wait()
+    with pytest.raises(Busy):
+        await host.run("a", "and now?", **ON_THREAD)
+    may_end.set()
+    assert (await running).status == "completed"
