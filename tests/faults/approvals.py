@@ -92,6 +92,15 @@ class People:
         self.removed = True
         await self._try(lambda host: erase(host.space(ALICE)))
 
+    async def delete_thread(self, id):
+        """And then look at the request that was on it."""
+        self.removed = True
+        self.sent_decisions[id].add(("withdrawn", None))
+        await self._try(lambda host: host.space(ALICE).delete_thread("t", "clerk"), tries=3)
+        if (request := await self._try(lambda host: host.approvals(BOSS).get(id))) and request.status != "waiting":
+            self._note(request)
+            require(request.status != "withdrawn" or not self.world.refunds, "One decision: a withdrawn call ran.")
+
     def _note(self, request):
         if request:
             self.heard[request.id].add((request.status, request.answer))
@@ -239,6 +248,13 @@ async def decision_and_erase(people):
     id = await people.ask()
     yield
     await asyncio.gather(people.decide(id, True), people.erase())
+
+
+@story
+async def decision_and_delete(people):
+    id = await people.ask()
+    yield
+    await asyncio.gather(_after(0.02, people.decide(id, True)), people.delete_thread(id))
 
 
 @story
