@@ -27,15 +27,35 @@ async def take(workflow: Workflow, allowed: frozenset[str]) -> tuple[WorkflowChe
     """A checkpoint that is known to load. The framework's own saving would swallow a failure, and run at every step."""
     try:
         checkpoint = await framework.build_checkpoint(workflow)
-        # As one pickle, since the framework's JSON form turns integer keys into strings.
-        _Pickler(file := io.BytesIO(), protocol=5).dump(checkpoint)
-        encoded = file.getvalue()
-        load(encoded, allowed)
+        load(encoded := _dump(checkpoint), allowed)
     except Exception as error:
         blocked = _BLOCKED.search(str(error))
         advice = f"Add `{blocked[1]}` to `types` in add_workflow()." if blocked else "Its state must be picklable."
         raise TurnFailed(f"The workflow's checkpoint could not be saved. {advice}", code="checkpoint_failed") from error
     return checkpoint, encoded
+
+
+def without_messages(checkpoint: WorkflowCheckpoint, message_id: str) -> bytes:
+    """Remove the messages with this id from the executors' conversations and sessions, and encode what is left."""
+
+    def has_the_id(value: Any) -> bool:
+        found = value.get("message_id") if isinstance(value, dict) else getattr(value, "message_id", None)
+        return bool(found == message_id)
+
+    dicts, seen = [checkpoint.state], set[int]()
+    for value in (value for each in dicts for value in each.values()):
+        if isinstance(value, list):
+            value[:] = [each for each in value if not has_the_id(each)]
+        elif isinstance(value, dict) and id(value) not in seen:
+            seen.add(id(value))
+            dicts.append(value)
+    return _dump(checkpoint)
+
+
+def _dump(checkpoint: WorkflowCheckpoint) -> bytes:
+    """As one pickle, since the framework's JSON form turns integer keys into strings."""
+    _Pickler(file := io.BytesIO(), protocol=5).dump(checkpoint)
+    return file.getvalue()
 
 
 def load(encoded: bytes, allowed: frozenset[str]) -> WorkflowCheckpoint:

@@ -184,6 +184,8 @@ class _PreparedWorkflow:
         if workflow.status == WorkflowRunState.IDLE_WITH_PENDING_REQUESTS:
             checkpoint, state = await checkpoints.take(workflow, self.allowed)
             asked = asked_in(turn, checkpoint, replies, self.agents)
+            if not asked and PINNED.encode() in state:  # Instructions and context hold for one turn of a handoff.
+                state = checkpoints.without_messages(checkpoint, PINNED)
             if self.referrals:
                 asked, made = await self.referrals.refer(context, asked, checkpoint)
         outcome = replace(self._outcome(context, replies), cut_short=writer.cut_short)
@@ -206,11 +208,13 @@ class _PreparedWorkflow:
         context.models.window = self.trimming.open_window()
         if self.reached:
             return arguments | {"checkpoint_id": "reached", "checkpoint_storage": checkpoints.storage_of(self.reached)}
-        if self.paused and replies.responses:
-            await checkpoints.restore(self.workflow, self.paused)
-            return arguments | {"responses": replies.responses}
         given = (("system", options.get("instructions")), ("user", turn.request.context))
         preamble = [Message(role, [text], message_id=PINNED) for role, text in given if text]
+        if self.paused and replies.responses:
+            await checkpoints.restore(self.workflow, self.paused)
+            if not turn.past.asked:  # A handoff is given its next message.
+                return arguments | {"responses": {key: [*preamble, *turn.messages] for key in replies.responses}}
+            return arguments | {"responses": replies.responses}
         earlier, new = self.trimming.history(), [*replies.said, *turn.messages]
         context.models.window = window = self.trimming.window(earlier, new)
         history = [*window.apply(settle([*earlier, *new]))]

@@ -1,5 +1,6 @@
 import asyncio
 import random
+import re
 from dataclasses import dataclass
 from typing import Any, Literal, Never
 
@@ -166,6 +167,28 @@ async def test_a_handoff_is_a_conversation_in_plain_text(instances, take):
     await host.space(ALICE).add_messages(turn.thread_id, "added")
     assert (await take(host, "w", "4", caller=ALICE, thread="t")).text.endswith("| left | added | 4")
     assert (await take(host, "w", "hi", caller=ALICE, store=False)).text == "heard: hi"
+
+
+async def test_instructions_and_context_hold_for_one_turn_of_a_handoff(instances, take, model):
+    def look() -> str:
+        return "found"
+
+    def factory():
+        more = {"require_per_service_call_history_persistence": True}
+        agents = [instances.agent(name=name, tools=[look], **more) for name in ("one", "two")]
+        return HandoffBuilder(participants=agents).with_start_agent(agents[0]).build()
+
+    host, said = await instances.workflow(factory), []
+    for number, text in enumerate(("/call look", "/call handoff_to_two", "/call look {}", "/say last")):
+        model.requests.clear()
+        rule, page = (f"Rule {number}.", f"Page {number}.") if number < 3 else (None, None)
+        options = {"instructions": f"{rule}\n/say OK"} if rule else {}
+        await take(host, "w", text, caller=ALICE, thread="t", context=page, options=options)
+        for request in model.requests:
+            assert request.texts("user")[: len(said) + 2] == [*said, *filter(None, [page]), text]
+            assert re.findall(r"Rule \d\.", str(request.messages)) == [*filter(None, [rule])]
+        said.append(text)
+    assert model.requests[-1].tools == ["look", "handoff_to_one"]
 
 
 async def test_a_magentic_plan_is_revised_by_text_and_approved_by_json(instances):
