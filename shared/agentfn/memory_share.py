@@ -7,6 +7,7 @@ docs/maintainers/sizes.md has the rules, and the measurements behind these numbe
 import asyncio
 import contextlib
 import functools
+import gc
 import math
 import os
 import threading
@@ -46,6 +47,8 @@ _current: ContextVar["MemoryShare | None"] = ContextVar("memory_share", default=
 _holders: set["MemoryShare"] = set()
 _last_results: dict[Hashable, int] = {}
 """The size of the last result of each tool that has returned a large one."""
+_uncollected = 0
+"""What the turns that have ended since the last garbage collection had between them."""
 _lock = threading.Lock()  # A process may run several event loops.
 
 
@@ -89,8 +92,10 @@ class MemoryShare:
         return self
 
     def __exit__(self, *_: object) -> None:
+        global _uncollected
         self._chain, self._drop = (), None
         with _lock:
+            _uncollected += self._held["turn"]
             _holders.discard(self)
         _current.reset(self._token)
 
@@ -170,6 +175,7 @@ class MemoryShare:
         finally:
             for share in chain:
                 share._waits -= 1
+        _collect_after(budget(self._megabytes) / 4)
 
     def _try_to_take(self, kind: _Kind, size: int) -> bool:
         with _lock:
@@ -196,6 +202,14 @@ class MemoryShare:
         is_holding = any(share._held[each] for share in self._chain for each in kinds)
         others = (share for share in _holders if share not in self._chain and not (share._waits and is_holding))
         return sum(share._held[each] for share in others for each in kinds) <= max(most, 0) / 16
+
+
+def _collect_after(size: float) -> None:
+    """The framework leaves a turn's tool results in reference cycles, and Python counts objects, not bytes."""
+    global _uncollected
+    if _uncollected > size:
+        _uncollected = 0
+        gc.collect()
 
 
 def _drop_stalled(now: float) -> None:

@@ -8,8 +8,11 @@ import pytest
 from agent_framework import AgentSession, Message, chat_middleware
 
 from agentfn import Invalid, TooLarge, limits, memory_share
+from agentfn.engine import transcript_match
+from agentfn.ids import item_id
 from agentfn.targets.base import CONTEXT
 from agentfn.threads import store
+from agentfn.threads.sizes import weight
 from tests.support.hosts import ALICE, working
 from tests.support.rows import noise, thread_rows
 from tests.support.workflows import Finish, Step, chain
@@ -188,6 +191,19 @@ async def test_a_transcript_that_reaches_past_that_limit_is_still_matched(instan
     assert [(len(turn.input), turn.text) for turn in await host.space(ALICE).history("t")] == [
         (1, str(seed)) for seed in range(5)
     ]
+
+
+async def test_that_transcript_is_matched_without_holding_the_thread(instances, monkeypatch):
+    host = await instances.start()
+    thread, turns = await add_photos(host, 6, size := 112_344)
+    first = Message("user", [noise(size, 0)], message_id=item_id("msg", turns[0].id, "i0"))
+    said = [first, Message("assistant", ["a reply that the page made"]), Message("user", ["/say ok"])]
+    monkeypatch.setattr(limits, "HISTORY_BYTES", 1.5 * size)
+    read, held = transcript_match.read, []
+    monkeypatch.setattr(transcript_match, "read", lambda chain, *rest: held.append(chain) or read(chain, *rest))
+    await host.run("a", said, caller=ALICE, thread=thread, match_transcript=True)
+    assert (len(held[-1]), sum(map(weight, held[-1])) < 1.5 * size) == (6, True)
+    assert [len(turn.input) for turn in await host.space(ALICE).history(thread)] == [1] * 7
 
 
 async def test_a_thread_that_format_1_left_past_the_limit_opens_and_exports(instances, monkeypatch):

@@ -4,13 +4,16 @@ Each request goes to a new server, which may map 512 MB of data and no more. A l
 megabytes that it read from its table, and its peak resident memory.
 """
 
+import asyncio
 import base64
 import contextlib
 import gzip
+import json
 import random
 import re
 import resource
 import socket
+import sqlite3
 import sys
 import tempfile
 import time
@@ -19,16 +22,21 @@ from functools import partial
 from pathlib import Path
 
 import httpx2
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, LATEST_PROTOCOL_VERSION, PROTOCOL_VERSION_META_KEY
 
 from agentfn import limits
+from tests.core.background.test_recovery import Later
 from tests.robustness.sizes import cpu_seconds, many_parts
 from tests.robustness.wires import LAST_EVENTS, megabytes, wire
+from tests.support.hosts import ALICE, Instances
 from tests.support.model import Model
-from tests.support.platforms import AUTH_ENV, AUTH_HEADERS
+from tests.support.platforms import AUTH_ENV, AUTH_HEADERS, KEY
 from tests.support.rows import noise
 from tests.support.server import Server
+from tests.support.telegram import Telegram
 
 CAP = 512 * 2**20
+PARTS = "usual tenfold posts photos together tasks readers bodies other_bodies wide results calls workflow queue"
 USUAL = 100
 """The turns of a usual long thread, and the threads of a usual owner."""
 
@@ -37,6 +45,7 @@ class Site:
     """One store, and the servers that are started on it."""
 
     def __init__(self, directory, model):
+        self.app, self.database = "host", Path(directory, "state.db")
         self.model, self.reads = model, Path(directory, "reads")
         self.env = {**AUTH_ENV, **model.env, "AGENTFN_STORE": f"sqlite:{directory}/state.db", "READS": str(self.reads)}
         self.env["AGENTFN_MEMORY_MB"] = str(CAP // 2**20)
@@ -45,7 +54,7 @@ class Site:
     def server(self):
         headers = {**AUTH_HEADERS, "a2a-version": "1.0"}
         with (
-            Server("tests.robustness.scale_app:host", self.env) as self.running,
+            Server(f"tests.robustness.scale_app:{self.app}", self.env) as self.running,
             httpx2.Client(base_url=self.running.url, headers=headers, timeout=300, trust_env=False) as http,
         ):
             resource.prlimit(self.running.pid, resource.RLIMIT_DATA, (CAP, CAP))
@@ -127,12 +136,90 @@ def _said(content):
     return {"role": "user", "content": content}
 
 
-def usual(site):
-    routes(site, 1)
+def _mcp_task(method, name, /, **params):
+    capabilities = {"extensions": {"io.modelcontextprotocol/tasks": {}}, "elicitation": {"form": {}}}
+    meta = {PROTOCOL_VERSION_META_KEY: LATEST_PROTOCOL_VERSION, CLIENT_CAPABILITIES_META_KEY: capabilities}
+    request = wire("mcp")
+    request.body |= {"method": method, "params": {**params, "_meta": meta}}
+    request.headers |= {"mcp-protocol-version": LATEST_PROTOCOL_VERSION, "mcp-method": method, "mcp-name": name}
+    return request.post
+
+
+def mcp_tasks(site, count):
+    def run(http, message):
+        arguments = {"message": message, "thread_id": thread}
+        task = _mcp_task("tools/call", "real", name="real", arguments=arguments)(http).json()["result"]["taskId"]
+        tasks.append(task)
+        return http.get(f"/v1/responses/{task}?stream=true")
+
+    def get(task):
+        return _mcp_task("tasks/get", task, taskId=task)
+
+    tasks = []
+    with site.server() as http:
+        thread = http.post("/v1/conversations").json()["id"]
+        for _ in range(count):
+            http.post(f"/v1/conversations/{thread}/items", json={"items": [_said(noise(1000))]})
+    site.measure(
+        f"{count}: an MCP task, to its end",
+        lambda http: run(http, "/call refund {}"),
+        wire("mcp", "hi", target="real").post,
+    )
+    site.measure(f"{count}: tasks/get of a paused one", get(tasks[0]), "mcp")
+
+
+def telegram(site, count):
+    with Telegram() as stand_in:
+        site.env |= stand_in.env
+        with site.server():
+            chat = stand_in.chat(f"{site.running.url}/telegram/bench")
+            for _ in range(count):
+                chat.ask(noise(1000))
+
+        def ask(_, user=None):
+            stand_in.chat(f"{site.running.url}/telegram/bench", user).ask("hi")
+            return []
+
+        site.measure(f"{count}: a Telegram message, to its reply", partial(ask, user=chat.user), ask)
+
+
+def add_ons(site, count):
+    """The owner has a waiting approval for every 10 turns, a memory file for every 5, and a schedule for every 40."""
+    site.app, schedule = "add_ons", {"model": "bench", "input": "hi", "cron": "0 9 1 1 *"}
+    with site.server() as http:
+        for number in range(count):
+            wire("responses").post(http, **{"x-agentfn-user": f"u{number % 10}"})
+            if number % 5 == 0:
+                note = json.dumps({"file_name": f"n{number}.md", "content": noise(1000)})
+                wire("responses", f"/call file_memory_write {note}", target="real").post(http).raise_for_status()
+            if number % 10 == 0:
+                wire("responses", "/call credit {}", target="real").post(http).raise_for_status()
+            if number % 40 == 39 and number < count - 1:
+                http.post("/v1/schedules", json=schedule).raise_for_status()
+        approval, file = (http.get(path).json()["data"][0] for path in ("/v1/approvals?mine=true", "/v1/me/files"))
+    site.measure(f"{count}: a turn under limits", wire("responses").post)
+    site.measure(f"{count}: POST /v1/schedules", lambda http: http.post("/v1/schedules", json=schedule))
+    for path in ("usage", "usage/limits", "approvals?mine=true", "schedules", "me/files", f"me/files/{file['path']}"):
+        site.measure(f"{count}: GET /v1/{path}", lambda http, path=path: http.get(f"/v1/{path}"))
+    site.env["AGENTFN_API_KEYS"] += f",boss={KEY[::-1]}"
+    boss = {"authorization": f"Bearer {KEY[::-1]}"}
+    site.measure(f"{count}: an approver's list", lambda http: http.get("/v1/approvals", headers=boss))
+    decide = f"/v1/approvals/{approval['id']}"
+    site.measure(f"{count}: a decision", lambda http: http.post(decide, json={"approve": True}, headers=boss))
+
+
+def usual(site, times=1):
+    routes(site, times)
+    others(site, times)
 
 
 def tenfold(site):
-    routes(site, 10)
+    usual(site, 10)
+
+
+def others(site, times=1):
+    for part in (mcp_tasks, telegram, add_ons):
+        part(site, USUAL * times)
 
 
 def posts(site):
@@ -264,8 +351,44 @@ def results(site):
     _crowd(site, "a 5 MB tool result in the background", lambda: _in_background(request()))
 
 
+def calls(site):
+    request = wire("responses")
+    made = [{"type": "function_call", "call_id": f"c{n}", "name": "f", "arguments": "{}"} for n in range(49_000)]
+    request.body["input"] = [*made, _said("hi")]
+    site.measure("49,000 calls in a row", request.post)
+
+
+def workflow(site):
+    request, most = _in_background(wire("responses", target="long")), 0
+    with site.server() as http, contextlib.closing(sqlite3.connect(site.database)) as database:
+        with site.measured("a background workflow of 200 steps with 1 MB of state"):
+            path = f"/v1/responses/{request.post(http).json()['id']}"
+            while (status := http.get(path).json()["status"]) in ("queued", "in_progress"):
+                [(held,)] = database.execute("SELECT total(length(value)) FROM rows WHERE key GLOB '*j0*'")
+                most = max(most, held)
+                time.sleep(0.02)
+        print(f"  {status}, and its checkpoints took at most {most / 2**20:.1f} MB")
+
+
+def queue(site):
+    """In this process, with a clock that runs ahead."""
+
+    async def run():
+        instances = Instances({"AGENTFN_STORE": site.env["AGENTFN_STORE"]}, site.model)
+        app = await Later().start(instances)
+        for _ in range(2000):
+            await app.host.run("a", "/say ok", caller=ALICE, background=True)
+        for minutes in (2, 58, 23 * 60):
+            app.sent.clear()
+            await app.timer(minutes)
+            print(f"2,000 queued turns and no worker: {len(app.sent)} more messages in the next {minutes} minutes")
+        await instances.close()
+
+    asyncio.run(run())
+
+
 def main():
-    for name in sys.argv[1:] or ["usual", "tenfold", "posts", "photos", "together", "tasks", "readers"]:
+    for name in sys.argv[1:] or PARTS.split():
         with tempfile.TemporaryDirectory() as directory, Model() as model:
             globals()[name](Site(directory, model))
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -10,7 +11,7 @@ from agent_framework import tool
 
 from agentfn import limits
 from agentfn_serve import asgi_app
-from tests.support.hosts import ALICE, Instances
+from tests.support.hosts import ALICE, Instances, working
 from tests.support.rows import noise
 
 LARGE = 200_000
@@ -173,3 +174,21 @@ async def test_a_buffered_export_sends_a_large_turn_in_pieces_that_each_fit(star
                 records.append(record)
     assert len(text) > 5_000_000
     assert records == [record async for record in host.space(ALICE).export()]
+
+
+async def test_an_agui_replay_on_a_cloud_ends_in_time_though_the_store_hangs(start):
+    host, http = await start()
+    paused = await host.run("a", "/call refund {}", caller=ALICE, thread="t")
+    turn = await host.run("a", caller=ALICE, thread="t", answers={paused.pauses[0].id: True}, background=True)
+    async with working(host):
+        await host.space(ALICE).follow(turn.id).result()
+    read = host.table.read
+
+    async def hangs_on_events(partition, first, *rest):
+        return await (asyncio.Event().wait() if first.startswith("e") else read(partition, first, *rest))
+
+    host.table.read, host.settings = hangs_on_events, replace(host.settings, platform="aws", turn_seconds=0.05)
+    resume = [{"interruptId": paused.pauses[0].id, "status": "cancelled"}]
+    reply = await http.post("/agui/a", json={"threadId": "t", "runId": "r", "messages": [], "resume": resume})
+    last = json.loads(reply.text.splitlines()[-2][6:])
+    assert (last["type"], last["code"]) == ("RUN_ERROR", "follow_timeout")

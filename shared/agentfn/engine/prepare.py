@@ -10,6 +10,7 @@ from agent_framework import Message
 from agentfn import causes, limits, telemetry
 from agentfn.engine import transcript_match
 from agentfn.engine.attempt import Attempt
+from agentfn.engine.transcript_ids import abridged
 from agentfn.errors import AgentfnError, Invalid
 from agentfn.identity import digest
 from agentfn.ids import TurnRef
@@ -19,7 +20,7 @@ from agentfn.targets.answers import read_approval, require_same_arguments
 from agentfn.targets.base import Outcome, Plan, Target, TurnInput
 from agentfn.targets.failures import public_error
 from agentfn.threads.claim import Repeat
-from agentfn.threads.history import Past, ancestors, input_weight, with_left_out
+from agentfn.threads.history import Past, ancestors, input_weight, lineage, with_left_out
 from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.referrals import ReferralStatus, newest_turn_asking, referral_statuses
@@ -125,8 +126,9 @@ async def _match_transcript(
     chain = await ancestors(thread, tip, room=limits.HISTORY_BYTES, reserve=reserve)
     match = transcript_match.read(chain, request.input, request.answers)
     if chain and chain[0].parent and not (match.standing and all(each.role == "user" for each in match.new)):
-        # The transcript may reach further back than what was read.
-        chain = await ancestors(thread, tip, reserve=reserve)
+        # The transcript may reach further back than what was read. There is room for the rest only in short.
+        older = [abridged(*await thread.whole([row])) async for row in lineage(thread, chain[0].parent)]
+        chain = [*reversed(older), *chain]
         match = transcript_match.read(chain, request.input, request.answers)
     if first := match.repeats:
         raise Repeat(TurnRef(thread.id, first.position, first.nonce), thread.live(thread.head))

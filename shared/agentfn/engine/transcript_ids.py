@@ -33,6 +33,35 @@ def mark_of(message: Message) -> str:
     return message.role[:1] + digest(*parts)[:16]
 
 
+class _Abridged(TurnRow, frozen=True, kw_only=True):
+    input_marks: list[tuple[str | None, str]]
+
+
+def abridged(row: TurnRow) -> TurnRow:
+    """All that matching needs of a turn: the marks of its input and the words of its reply, but no file or result."""
+    return _Abridged(
+        generation=row.generation,
+        position=row.position,
+        nonce=row.nonce,
+        status=row.status,
+        created=row.created,
+        ended=row.ended,
+        parent=row.parent,
+        input_marks=_input_marks(row),
+        output=msgspec.json.encode([part for part in _parts(row.output) if isinstance(part, Text)]),
+        answers=row.answers,
+        asked=row.asked,
+        resent=row.resent,
+    )
+
+
+def _input_marks(row: TurnRow) -> list[tuple[str | None, str]]:
+    """The id and the mark of each message of the turn's input."""
+    if isinstance(row, _Abridged):
+        return row.input_marks
+    return [(message.message_id, mark_of(message)) for message in decode_input(row.input)]
+
+
 @dataclass
 class Stored:
     """A turn, as a transcript can refer to it."""
@@ -54,15 +83,15 @@ class Stored:
         return self.from_transcript and not self.marks_by_id
 
     @cached_property
-    def input(self) -> list[Message]:
-        return decode_input(self.row.input)
+    def _input(self) -> list[tuple[str | None, str]]:
+        return _input_marks(self.row)
 
     @cached_property
     def said(self) -> list[str]:
         """The marks of the turn's user messages, whether or not they came in a transcript."""
         if self.from_transcript:
             return [mark for mark in self.marks if mark[0] == "u"]
-        return [mark_of(message) for message in self.input if message.role == "user"]
+        return [mark for _, mark in self._input if mark.startswith("u")]
 
     def said_after(self, message: Message) -> list[str]:
         """The marks of the user messages that it took after the one with this id."""
@@ -88,12 +117,12 @@ class Stored:
             return False
         # A client that reloaded the thread has the message as it was stored, which middleware may have changed.
         stored = self._input_by_name.get(name if first else suffix)
-        return mark != mark_of(stored) if stored else first is not None
+        return mark != stored if stored is not None else first is not None
 
     @cached_property
-    def _input_by_name(self) -> dict[str | None, Message]:
-        """Each message under its own id, and under the suffix of its `item_id`."""
-        return {name: each for index, each in enumerate(self.input) for name in (each.message_id, f"i{index}")}
+    def _input_by_name(self) -> dict[str | None, str]:
+        """Each message's mark under its own id, and under the suffix of its `item_id`."""
+        return {name: mark for index, (own_id, mark) in enumerate(self._input) for name in (own_id, f"i{index}")}
 
     def _rewrites(self, text: str, number: str) -> bool:
         parts = iter(_parts(self.row.output))
