@@ -162,6 +162,16 @@ async def test_many_small_parts_count_against_that_limit_too(instances, monkeypa
     assert (await host.run("a", "/say ok", caller=ALICE, thread=thread)).left_out == 3
 
 
+@pytest.mark.parametrize(("mark", "left_out"), [("é", 0), ("—", 1), ("🍰", 2)])
+async def test_and_so_does_text_that_python_keeps_in_wider_characters(instances, monkeypatch, mark, left_out):
+    monkeypatch.setattr(limits, "HISTORY_BYTES", 330_000)
+    host = await instances.start()
+    thread = (await host.space(ALICE).create_thread()).id
+    for _ in range(3):
+        await host.space(ALICE).add_messages(thread, mark + "x" * 100_000)
+    assert (await host.run("a", "/say ok", caller=ALICE, thread=thread)).left_out == left_out
+
+
 async def test_a_saved_session_keeps_a_history_that_is_past_that_limit(instances, monkeypatch):
     monkeypatch.setattr(limits, "HISTORY_BYTES", PHOTO)
     host = await instances.start()

@@ -343,6 +343,12 @@ def wide(site):
             item = _said(f"🍰{noise(2 * 2**20, seed)}")
             http.post("/v1/conversations/wide/items", json={"items": [item]}).raise_for_status()
     site.measure("a turn after 40 texts of 2 MB with an emoji", turn.post)
+    turn = wire("responses", "🍰\n/say ok", thread="mixed", target="real")
+    with site.server() as http:
+        turn.post(http)
+        for seed in range(700):
+            http.post("/v1/conversations/mixed/items", json={"items": [_said(noise(100_000, seed))]})
+    site.measure("an emoji after 700 texts of 100 KB", turn.post)
 
 
 def results(site):

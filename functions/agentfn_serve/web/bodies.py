@@ -14,8 +14,8 @@ from agentfn import Forbidden, Invalid, MemoryShare, TooLarge, limits
 _PAUSE_SECONDS = 20
 _SMALL_BYTES = 256 * 1024
 """A body of unknown length is read this far before it is taken to be as large as any may be."""
-_FEW_VALUES, _VALUE_BYTES = 10_000, 600
-"""About what each value of a body takes, once it is part of a message or of a tool's schema."""
+_FEW_VALUES, _VALUE_BYTES = 10_000, 1500
+"""The most that each value of a body takes, once it is part of a message or of a tool's schema."""
 _UNASKED = ("", "text/plain", "application/x-www-form-urlencoded", "multipart/form-data")
 """The types that a web page can send to another site, with that site's cookies and without asking first."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))

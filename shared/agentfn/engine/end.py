@@ -25,6 +25,7 @@ from agentfn.threads import views
 from agentfn.threads.claim import Repeat
 from agentfn.threads.ending import Lost, empty_row
 from agentfn.threads.erasure import Removed
+from agentfn.threads.history import overhead
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.records import TurnRow, Unfinished
 from agentfn.threads.rewrite import correct_usage
@@ -253,7 +254,7 @@ def _row(attempt: Attempt, prepared: Prepared, outcome: Outcome, listener: Liste
         edits=tuple(outcome.edits),
         edits_revision=past.revision,
         resent=prepared.hashes,
-        parts=sum(len(message.contents) for message in (*outcome.input, *outcome.reply)),
+        overhead=overhead((*outcome.input, *outcome.reply)),
         label=request.label,
         background=entry.background,
         events=events,

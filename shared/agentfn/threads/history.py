@@ -1,6 +1,7 @@
 """A turn's past: the chain of its ancestors, and the messages that they add up to."""
 
 import math
+import sys
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -31,7 +32,22 @@ def rows_to_read(history_turns: int | None) -> int:
 def input_weight(new: Sequence[Message]) -> int:
     """What a turn's new messages count for beside its history."""
     contents = (content for message in new for content in message.contents)
-    return sum(INPUT_COPIES * len(each.text or each.uri or "") + _PART_BYTES for each in contents)
+    return sum(INPUT_COPIES * len(each.text or each.uri or "") for each in contents) + overhead(new)
+
+
+def overhead(messages: Sequence[Message]) -> int:
+    """What messages count for beyond their length.
+
+    Python keeps two or four bytes for every character of a text if any needs them, as an emoji does. About half of a
+    turn's copies are such text, and the rest are UTF-8.
+    """
+    total = 0
+    for message in messages:
+        for content in message.contents:
+            total += _PART_BYTES
+            if isinstance(text := content.text or content.result, str) and not text.isascii():
+                total += (sys.getsizeof(text) - len(text)) // 2
+    return total
 
 
 def read_ahead(taken: int) -> int:
@@ -111,7 +127,7 @@ async def ancestors(
         ahead = ALL_TURNS if count is None else rows_to_read(max(count - len(chain), 1))
         if (row := cache.turns.get(position) or await thread.outline(position, ahead)) is None:
             raise await thread.why_missing(cache)
-        if total + (size := weight(row) + _PART_BYTES * row.parts) > room and position < reach:
+        if total + (size := weight(row) + row.overhead) > room and position < reach:
             break
         if not chain:
             reach = first_to_ask(row)

@@ -327,8 +327,8 @@ class TurnRow(Record, frozen=True, kw_only=True):
     """The referrals whose outcome this turn added to history."""
     interrupted: bool = False
     """A later message stopped it. It is history as far as it got, and is `dismissed`, so that it shows as cancelled."""
-    parts: int = 0
-    """How many parts its messages have."""
+    overhead: int = 0
+    """What its messages count for in memory beyond their stored size."""
     caller: bytes = b""
     """If its pause may expire, the caller's id, user and claims, for the follow-ups of that expiry."""
 

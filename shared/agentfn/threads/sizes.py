@@ -62,7 +62,7 @@ def outline_of(row: TurnRow) -> Outline:
         blank=row.blank,
         merged=row.merged,
         interrupted=row.interrupted,
-        parts=row.parts,
+        overhead=row.overhead,
         whole_weight=weight(row),
         asked_at=first_to_ask(row),
     )
