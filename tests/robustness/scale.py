@@ -185,7 +185,7 @@ def telegram(site, count):
 
 def add_ons(site, count):
     """The owner has a waiting approval for every 10 turns, a memory file for every 5, and a schedule for every 40."""
-    site.app, schedule = "add_ons", {"model": "bench", "input": "hi", "cron": "0 9 1 1 *"}
+    site.app, schedule = "add_ons", {"model": "bench", "input": "hi", "cron": "0 9 * * *"}
     with site.server() as http:
         for number in range(count):
             wire("responses").post(http, **{"x-agentfn-user": f"u{number % 10}"})

@@ -1,7 +1,7 @@
 """A turn's past: the chain of its ancestors, and the messages that they add up to."""
 
 import math
-import sys
+import re
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +20,7 @@ INPUT_COPIES = 2
 """A turn's new messages count this many times, since the request holds them too."""
 _PART_BYTES = 500
 """What each part of a message counts for beside its content, since the framework makes several objects of it."""
+_TWO_BYTES, _FOUR_BYTES = re.compile(r"[^\x00-\xff]"), re.compile(r"[\U00010000-\U0010ffff]")
 _LARGEST_TO_JOIN = 256 * 1024
 _READ_AHEAD = 4
 """Failed turns and branches lie between ancestors, so a read asks for a few more rows than it needs."""
@@ -46,7 +47,8 @@ def overhead(messages: Sequence[Message]) -> int:
         for content in message.contents:
             total += _PART_BYTES
             if isinstance(text := content.text or content.result, str) and not text.isascii():
-                total += (sys.getsizeof(text) - len(text)) // 2
+                width = 4 if _FOUR_BYTES.search(text) else 2 if _TWO_BYTES.search(text) else 1
+                total += (width - 1) * len(text) // 2
     return total
 
 
