@@ -26,11 +26,11 @@ from agentfn.models.window import Window
 _RETRIES = 2
 _FIRST_WAIT = 0.5
 _LONGEST_WAIT = 5
-"""A caller can wait longer than this for itself, and knows that it is waiting."""
+"""In seconds. If the provider asks for a longer wait, the turn fails at once and the caller is told how long."""
 
 _QUIRKS: dict[tuple[str, str | None], frozenset[str]] = {}
 """What each service and model has been found to want, for as long as the process lives."""
-_IMPATIENT: WeakKeyDictionary[Any, tuple[object, Any]] = WeakKeyDictionary()
+_WITHOUT_RETRIES: WeakKeyDictionary[Any, tuple[object, Any]] = WeakKeyDictionary()
 
 
 @dataclass(slots=True)
@@ -46,12 +46,13 @@ class ModelCalls:
     before: Callable[[], Awaitable[None]] | None = None
     """Is awaited before each call, and raises if the call may not be made."""
     window: Window = field(default_factory=Window)
-    gives: dict[tuple[str, str | None], Concessions] = field(default_factory=dict)
+    conceded: dict[tuple[str, str | None], Concessions] = field(default_factory=dict)
+    """What each service and model has already needed in this turn, so that its next call is not refused too."""
 
     def guard(self, client: Any, open_replies: set[OpenReply]) -> Any:
-        """A copy of the client, whose calls go through a `_Call`. That is below the framework's compaction.
+        """A copy of the client, whose calls go through a `_Call`, after the framework's compaction has run.
 
-        A streamed reply is in `open_replies` until it ends, which one that its reader abandons may never do.
+        A streamed reply is in `open_replies` until it ends. One that is abandoned stays there, to be estimated.
         """
 
         def call(*, messages: Sequence[Message], options: Mapping[str, Any], stream: bool = False, **more: Any) -> Any:
@@ -72,8 +73,8 @@ class _Call:
         model = options.get("model") or getattr(client, "model", None)
         self._model = model if isinstance(model, str) else type(client).__name__
         self._key = ("" if provider is OTHER else client.service_url(), self._model)
-        self._gives = turn.gives.get(self._key) or Concessions(_QUIRKS.get(self._key, frozenset()))
-        self._first_gives = self._gives
+        self._conceded = turn.conceded.get(self._key) or Concessions(_QUIRKS.get(self._key, frozenset()))
+        self._conceded_before = self._conceded
         self._sdk = getattr(client, provider.sdk) if provider.sdk else None
         self._retries = 0
         self._response: ChatResponse[Any] | None = None
@@ -148,18 +149,18 @@ class _Call:
             await self._turn.before()
 
     def _send(self, *, stream: bool) -> Any:
-        provider, client, gives = self._provider, self._client, self._gives
+        provider, client, conceded = self._provider, self._client, self._conceded
         messages, options = self._turn.window.apply(self._messages), self._options
         # A call that polls for a background response changes its options in place, and sends no messages.
         if provider is not OTHER and not options.get("continuation_token"):
             options = {name: value for name, value in options.items() if name not in provider.lacks}
-            if gives.quirks:
-                options = {name: each for name, each in options.items() if not _is_refused(name, each, gives)}
-            messages = provider.request(repair(messages, options, provider, gives), options, gives.quirks)
+            if conceded.quirks:
+                options = {name: each for name, each in options.items() if not _is_refused(name, each, conceded)}
+            messages = provider.request(repair(messages, options, provider, conceded), options, conceded.quirks)
             client = copy.copy(client)
             if provider.sdk:
-                setattr(client, provider.sdk, _impatient(self._sdk))
-            provider.hook(client, gives.quirks)
+                setattr(client, provider.sdk, _without_retries(self._sdk))
+            provider.hook(client, conceded.quirks)
         return client._inner_get_response(messages=messages, options=options, stream=stream, **self._more)
 
     async def _recover(self, error: Exception, silence: Silence, *, begun: bool = False) -> None:
@@ -170,7 +171,7 @@ class _Call:
             said = f"The model `{self._model}` sent nothing for {self._turn.seconds:g} seconds. {advice}"
             error, begun = BadReply(TimedOut(said, code="model_timeout")), True
         if any(hasattr(each, MEANING) or isinstance(each, AgentfnError | SetupError) for each in chain_of(error)):
-            raise error  # This client passed the call on to another, which has tried all that there is.
+            raise error  # This client passed the call on to another, whose `_Call` has already dealt with it.
         problem = problem_of(error, self._model)
         if begun or not await self._try_again(error, problem):
             if meaning := self._meaning(error, problem, begun):
@@ -187,10 +188,11 @@ class _Call:
         if self._provider is OTHER:
             return False
         messages = window.apply(self._messages)
-        if gives := concede(problem, self._provider, messages, self._options, self._gives, window):
-            self._gives = gives
+        if conceded := concede(problem, self._provider, messages, self._options, self._conceded, window):
+            self._conceded = conceded
             return True
-        worth_it = error.retry if isinstance(error, BadReply) and error.body is None else problem.transient
+        bad = _bad_reply_in(error)
+        worth_it = bad.retry if bad and bad.body is None else problem.transient
         wait = problem.wait if problem.wait is not None else _FIRST_WAIT * 2**self._retries * random.uniform(0.75, 1)
         if not worth_it or wait > _LONGEST_WAIT or self._retries >= getattr(self._sdk, "max_retries", _RETRIES):
             return False
@@ -199,13 +201,11 @@ class _Call:
         return True
 
     def _meaning(self, error: Exception, problem: Problem, begun: bool) -> AgentfnError | None:
-        turn = self._turn
-        if (
-            known := (None if begun else callers_fault(problem, self._messages, turn.asked, turn.window))
-            or problem.meaning
-        ):
+        """The error that the caller gets. `None` if this may not be the model's error at all."""
+        fault = None if begun else callers_fault(problem, self._messages, self._turn.asked, self._turn.window)
+        if known := fault or problem.meaning:
             return known
-        if bad := next((each for each in chain_of(error) if isinstance(each, BadReply)), None):
+        if bad := _bad_reply_in(error):
             return bad.error
         if self._provider is OTHER and not problem.status:
             return None
@@ -213,17 +213,17 @@ class _Call:
             return unfinished("broke off before its end").error
         if "JSONDecodeError" in problem.kinds or "UnknownApiResponse" in problem.kinds:
             return unreadable().error
-        if problem.status in (400, 422):  # What was learned may be why, if the address now leads to another server.
+        if problem.status in (400, 422):  # The address may now lead to another server, so learn its quirks again.
             _QUIRKS.pop(self._key, None)
         return TurnFailed("The call to the model failed. The server's log says why.")
 
     def _remember(self) -> None:
-        if (gives := self._gives) is not self._first_gives:
-            self._turn.gives[self._key] = gives
-            if learned := gives.quirks - self._first_gives.quirks:
+        if (conceded := self._conceded) is not self._conceded_before:
+            self._turn.conceded[self._key] = conceded
+            if learned := conceded.quirks - self._conceded_before.quirks:
                 _QUIRKS[self._key] = _QUIRKS.get(self._key, frozenset()) | learned
                 telemetry.log.warning("The model %s is now sent %s.", self._model, ", and ".join(sorted(learned)))
-            elif not gives.files:
+            elif not conceded.files:
                 telemetry.log.warning("The model %s refused a thread's history, and took a plainer one.", self._model)
 
 
@@ -242,7 +242,7 @@ async def _next(updates: Any, silence: Silence, reading: Reading) -> ChatRespons
 async def _joined(
     updates: Any, last: ChatResponseUpdate | None, reading: Reading, options: Mapping[str, Any]
 ) -> ChatResponse[Any]:
-    """The client has already joined its pieces. That stands, unless reading them has changed one since."""
+    """The whole reply. The client's own is used, unless the reading has added to its pieces or changed one."""
     if reading.changed_at_the_end() or last or reading.ending in CUT_SHORT:
         return ChatResponse.from_updates(
             [*updates.updates, *filter(None, [last])], output_format_type=options.get("response_format")
@@ -250,19 +250,24 @@ async def _joined(
     return await updates.get_final_response()  # type: ignore[no-any-return]
 
 
+def _bad_reply_in(error: Exception) -> BadReply | None:
+    """The framework wraps what is raised while it reads a reply."""
+    return next((each for each in chain_of(error) if isinstance(each, BadReply)), None)
+
+
 def _says_something(content: Any) -> bool:
     return bool(content.text) if content.type in ("text", "text_reasoning") else content.type != "usage"
 
 
-def _is_refused(option: str, value: object, gives: Concessions) -> bool:
-    return option != "tools" and quirk_for(option, value) in gives.quirks
+def _is_refused(option: str, value: object, conceded: Concessions) -> bool:
+    return option != "tools" and quirk_for(option, value) in conceded.quirks
 
 
-def _impatient(sdk: Any) -> Any:
-    """The SDK's client without its retries, which wait a minute if asked to, and without its default timeout."""
+def _without_retries(sdk: Any) -> Any:
+    """The SDK's client with no retries and no default timeout. `_Call` has its own, which never wait a minute."""
     key = getattr(sdk, "api_key", None)
-    if (known := _IMPATIENT.get(sdk)) is None or known[0] != key:
+    if (known := _WITHOUT_RETRIES.get(sdk)) is None or known[0] != key:
         by_default = getattr(sdk.timeout, "read", None) == 600
         timeout = type(sdk.timeout)(None, connect=sdk.timeout.connect) if by_default else sdk.timeout
-        known = _IMPATIENT[sdk] = key, sdk.with_options(max_retries=0, timeout=timeout)
+        known = _WITHOUT_RETRIES[sdk] = key, sdk.with_options(max_retries=0, timeout=timeout)
     return known[1]

@@ -54,7 +54,7 @@ class Reading:
         return self._reader.end()
 
     def judge(self, response: ChatResponse[Any]) -> None:
-        """Raise unless the reply is an answer. One that was cut short is, without its calls: none of them may run."""
+        """Raise unless the reply is an answer. One that was cut short counts, but its calls are removed."""
         endings = self._provider.endings
         if endings and self.ending not in endings.values() and not (self._polled and response.continuation_token):
             if not self._heard:
@@ -63,9 +63,9 @@ class Reading:
             raise unfinished(f"ended early, with the reason `{reason}`" if reason else "broke off before its end")
         contents = [content for message in response.messages for content in message.contents]
         if self.ending == "content_filter" and not any(map(_is_shown, contents)):
-            raise BadReply(filtered())  # Stored, the input would be refused again with every later turn.
+            raise BadReply(filtered())  # If the turn were stored, the filter would refuse every later one too.
         if self.ending in CUT_SHORT:
-            for call in self._calls:  # The agent adds up a stream's pieces for itself.
+            for call in self._calls:  # The agent joins a stream's pieces again, so the pieces are marked.
                 call.additional_properties[UNFINISHED] = True
             for message in response.messages:
                 message.contents = [each for each in message.contents if not is_call(each)]

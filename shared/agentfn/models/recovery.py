@@ -32,7 +32,7 @@ _HINTS = ("reasoning", "verbosity")
 
 
 def quirk_for(option: str, value: object) -> str:
-    """With the value, since a model may take one and refuse another."""
+    """The quirk of a model that refuses this value of an option. It may take another value."""
     return without(f"{option}={value}")
 
 
@@ -41,7 +41,7 @@ def concede(
     provider: Provider,
     messages: Sequence[Message],
     options: Mapping[str, Any],
-    gives: Concessions,
+    conceded: Concessions,
     window: Window,
 ) -> Concessions | None:
     """One more thing to give up, the smallest first. `None` if nothing could help."""
@@ -52,23 +52,23 @@ def concede(
         quirks = [quirk for pattern, quirk in provider.quirks if re.search(pattern, problem.said, re.I | re.S)]
         named = _options_named(problem, options)
         quirks += [quirk_for(name, options[name]) for name in named if _can_do_without(name, options[name])]
-        if quirk := next((each for each in quirks if each not in gives.quirks), None):
-            return replace(gives, quirks=gives.quirks | {quirk})
+        if quirk := next((each for each in quirks if each not in conceded.quirks), None):
+            return replace(conceded, quirks=conceded.quirks | {quirk})
     if _is_about_a_file(problem):
         new, earlier = _files(messages, window)
         if _named(problem, new):
             return None
-        earlier = [each for each in earlier if each.uri not in gives.files]
+        earlier = [each for each in earlier if each.uri not in conceded.files]
         suspects = _named(problem, earlier) or [each for each in earlier if not is_inline(each)] or earlier
         if suspects:
-            return replace(gives, files=gives.files | {each.uri or "" for each in suspects})
+            return replace(conceded, files=conceded.files | {each.uri or "" for each in suspects})
     if not refused:
         return None
-    if not gives.no_reasoning and any(is_reasoning(each) for message in messages for each in message.contents):
-        return replace(gives, no_reasoning=True)  # As when its signature is another model's or another account's.
+    if not conceded.no_reasoning and any(is_reasoning(each) for message in messages for each in message.contents):
+        return replace(conceded, no_reasoning=True)  # As when its signature is another model's or another account's.
     history = messages[: current_turn(messages)]
-    if not gives.plain_history and any(each.type != "text" for message in history for each in message.contents):
-        return replace(gives, plain_history=True)
+    if not conceded.plain_history and any(each.type != "text" for message in history for each in message.contents):
+        return replace(conceded, plain_history=True)
     return None
 
 
@@ -92,7 +92,7 @@ def _can_do_without(option: str, value: object) -> bool:
 
 
 def _options_named(problem: Problem, options: Collection[str]) -> list[str]:
-    """Of the options that a caller may set. Other names, such as `model` and `user`, are in most messages."""
+    """Which of these options the error names. Only a caller's count, since most errors say `model` or `user`."""
     known = (name for name in options if name in NEUTRAL or name in _ON_THE_WIRE or name in ("seed", "tool_choice"))
     return [name for name in known if re.search(_ON_THE_WIRE.get(name, rf"\b{name}\b"), problem.said, re.IGNORECASE)]
 
@@ -108,7 +108,7 @@ def _files(messages: Sequence[Message], window: Window) -> tuple[list[Content], 
     """The files that the caller has just sent, and all others. Once the model has answered, it has taken them."""
     current = messages[current_turn(messages) :]
     answered = any(message.role == "assistant" for message in current)
-    # A stored message that had no reply stands next to the new one, and is not the caller's to change.
+    # A stored message that got no reply looks like part of the new input, but the caller cannot change it.
     stored = {each.uri for each in files_in(window.history)} - {each.uri for each in files_in(window.new)}
     new = [] if answered else [each for each in files_in(current) if each.uri not in stored]
     sent = {each.uri for each in new}

@@ -35,24 +35,24 @@ class Concessions:
     """Earlier turns are sent as nothing but text."""
 
 
-def repair(messages: Sequence[Message], options: Options, provider: Provider, gives: Concessions) -> list[Message]:
+def repair(messages: Sequence[Message], options: Options, provider: Provider, conceded: Concessions) -> list[Message]:
     """`options` is changed in place."""
     repaired = list(messages)
     if provider.one_system_message:
         repaired = _gather_instructions(repaired, options)
     if any(map(options.get, ("conversation_id", "conversation", "previous_response_id"))):
         return [each for each in repaired if each.contents]  # The service holds the thread, and is sent what is new.
-    if gives.plain_history:
+    if conceded.plain_history:
         start = current_turn(repaired)
         repaired[:start] = map(_as_text, repaired[:start])
     if not all(map(_is_plain, repaired)):
-        repaired = _valid_calls(settle(repaired), _NINE if SHORT_IDS in gives.quirks else provider.call_id)
-        repaired = [each if _is_plain(each) else _sendable(each, provider, gives) for each in repaired]
+        repaired = _valid_calls(settle(repaired), _NINE if SHORT_IDS in conceded.quirks else provider.call_id)
+        repaired = [each if _is_plain(each) else _sendable(each, provider, conceded) for each in repaired]
         repaired = _without_lone_reasoning([each for each in repaired if each.contents], provider)
         repaired = _join_replies(repaired) if provider.one_message_a_reply else repaired
-    if NO_SYSTEM_ROLE in gives.quirks:
+    if NO_SYSTEM_ROLE in conceded.quirks:
         repaired = _instructions_as_user(repaired, options)
-    if provider.user_first_and_last or ALTERNATING in gives.quirks:
+    if provider.user_first_and_last or ALTERNATING in conceded.quirks:
         repaired = _between_users(repaired)
     return repaired
 
@@ -100,7 +100,7 @@ def _instructions_as_user(messages: list[Message], options: Options) -> list[Mes
 
 
 def _valid_calls(messages: list[Message], valid_id: re.Pattern[str]) -> list[Message]:
-    """Each call with an id of its own and a JSON object for arguments. One that was cut off goes, with its result."""
+    """Give each call an id of its own and a JSON object for arguments. Drop one that was cut off, and its result."""
     never_ran = {
         (index - 1, each.call_id)
         for index, message in enumerate(messages)
@@ -154,9 +154,9 @@ def _with(content: Content, **fields: object) -> Content:
     return changed
 
 
-def _sendable(message: Message, provider: Provider, gives: Concessions) -> Message:
+def _sendable(message: Message, provider: Provider, conceded: Concessions) -> Message:
     reasoning = list(filter(is_reasoning, message.contents))
-    own = set(map(id, provider.own_reasoning(reasoning))) if reasoning and not gives.no_reasoning else set()
+    own = set(map(id, provider.own_reasoning(reasoning))) if reasoning and not conceded.no_reasoning else set()
     contents = []
     for content in message.contents:
         if content.type == "text":
@@ -166,9 +166,9 @@ def _sendable(message: Message, provider: Provider, gives: Concessions) -> Messa
                     _with(content, text=_INLINE_FILE.sub(r"(a file: \1)", text)) if resent_file else content
                 )
         elif content.uri:
-            contents.append(_file_or_note(content, message.role, provider, gives.files))
+            contents.append(_file_or_note(content, message.role, provider, conceded.files))
         elif content.type == "function_result":
-            contents.append(_sendable_result(content, provider, gives.files))
+            contents.append(_sendable_result(content, provider, conceded.files))
         elif not is_reasoning(content) or id(content) in own:
             contents.append(content)
     if not contents and message.role == "user":
@@ -197,7 +197,7 @@ def _note(file: Content) -> Content:
 
 
 def _without_lone_reasoning(messages: list[Message], provider: Provider) -> list[Message]:
-    """Reasoning that led to nothing, as when a reply ran out of tokens, is refused."""
+    """Providers refuse reasoning with no text or call after it, as when a reply ran out of tokens."""
     kept, followed = [], False
     for message in reversed(messages):
         contents = message.contents
@@ -222,6 +222,7 @@ def _join_replies(messages: list[Message]) -> list[Message]:
 
 
 def _between_users(messages: list[Message]) -> list[Message]:
+    """Make the conversation begin and end with the user."""
     first = next((index for index, each in enumerate(messages) if each.role not in SYSTEM), len(messages))
     if first == len(messages) or messages[first].role != "user":
         messages.insert(first, Message("user", ["(The conversation begins.)"]))

@@ -97,7 +97,10 @@ class Problem:
 
     @property
     def share_that_fits(self) -> float:
-        """How much of a prompt that was too long to try next. It leaves room, so that the next turns fit as well."""
+        """What share of a prompt that was too long to try next, with room to spare for later turns.
+
+        The two largest numbers in the error are taken to be the model's limit and the prompt's size.
+        """
         said = re.sub(r"(?<=\d),(?=\d{3}\b)", "", self.said)  # As in 128,000.
         found = set(re.findall(r"(?<![\w.-])\d{3,8}(?![\w-])", said)) - {str(self.status), self.report.code}
         numbers = sorted(map(int, found))
@@ -105,13 +108,14 @@ class Problem:
 
     @property
     def retry_after(self) -> float | None:
+        """The wait to pass on to the caller, from the standard header if there is one."""
         asked = re.search(r"retryDelay\W+([\d.]+)s", self.details)
         given = [(self.headers.get("retry-after"), 1), (asked and asked[1], 1)]
         return _seconds(*given, (self.headers.get("retry-after-ms"), 0.001))
 
     @property
     def wait(self) -> float | None:
-        """How long the provider asks us to wait, as exactly as it says so."""
+        """The wait before agentfn's own retry, from the header in milliseconds if there is one."""
         exact = _seconds((self.headers.get("retry-after-ms"), 0.001))
         return self.retry_after if exact is None else exact
 

@@ -27,6 +27,7 @@ from agentfn.targets.guard import (
     TOOL_GUARD,
     TRANSCRIPT_GUARD,
     chat_agents_in,
+    chat_agents_of,
     has_guardrails,
     install,
     may_check_answer,
@@ -93,7 +94,10 @@ class AgentTarget(Target):
 
 
 def _keeps_pause(turn: TurnInput, agent: Any, session: AgentSession) -> bool:
-    """An approver's decision is no message from the caller, so it declines nothing, if the history is agentfn's."""
+    """Whether the thread's pauses still stand after a turn that follows an approver's decision.
+
+    The decision is no message from the caller, so it should decline nothing. That needs the history to be agentfn's.
+    """
     if not (turn.request.resolves and turn.past.asked) or (turn.past.parent and turn.past.parent.dismissed):
         return False
     return not (has_own_history(agent, session) or session.service_session_id)
@@ -213,8 +217,8 @@ class _PreparedAgent:
 
         if not self.keeps_pause:
             context.if_interrupted = outcome
-        # Only a stream has an answer so far, but a guardrail may not check one as it does a whole answer.
-        if not any(map(may_check_answer, self._chat_agents)):
+        # Streaming gives an answer so far to keep. A guardrail may check only whole answers, so it rules that out.
+        if not any(map(may_check_answer, chat_agents_of(self.agent))):
             context.output.streaming = True
 
     def _keep_input(self, so_far: SoFar, history: History) -> None:
@@ -224,13 +228,9 @@ class _PreparedAgent:
             reached = any(client is getattr(self.agent, "client", None) for client in so_far.clients)
             return without_controls(history.offered) if reached and history.offered is not None else None
 
-        so_far.screened = any(map(has_guardrails, self._chat_agents))
+        so_far.screened = any(map(has_guardrails, chat_agents_of(self.agent)))
         so_far.input = screened if so_far.screened else lambda: self.new
         history.on_offered = so_far.clients.clear  # Calls before this were agent middleware's own.
-
-    @property
-    def _chat_agents(self) -> list[RawAgent[Any]]:
-        return [self.agent] if isinstance(self.agent, RawAgent) else chat_agents_in(self.agent)
 
     def _run_options(self, *, resuming: bool) -> dict[str, Any]:
         options = dict(self.options)

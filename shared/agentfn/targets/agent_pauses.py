@@ -26,7 +26,7 @@ from agentfn.targets.answers import (
 )
 from agentfn.targets.attachments import Api, deliverable
 from agentfn.targets.base import TurnContext, TurnInput
-from agentfn.targets.guard import UNKNOWN_OUTCOME, chat_agents_in
+from agentfn.targets.guard import UNKNOWN_OUTCOME, chat_agents_of
 from agentfn.targets.previews import Previews
 from agentfn.threads.ledger import Verdict
 from agentfn.threads.records import Asked
@@ -48,7 +48,7 @@ def asked_by(turn: TurnInput, agent: Any, response: AgentResponse[Any]) -> list[
         if pause is None:
             raise TurnFailed(f"The agent asked for a `{request.type}`, which agentfn cannot ask a caller for.")
         source = encode_messages([Message("assistant", [request])]).decode()
-        fitted = fits(request.function_call, _chat_agents(agent)) if request.function_call else None
+        fitted = fits(request.function_call, chat_agents_of(agent)) if request.function_call else None
         asked.setdefault(request.id or request.call_id, Asked(pause=pause, origin=origin, source=source, fits=fitted))
     pauses = list(asked.values())
     if pauses and not any(paused_turn(each.pause.id) for each in pauses):
@@ -113,7 +113,7 @@ class Answers:
 
 def read_answers(turn: TurnInput, agent: Any, apis: Collection[Api]) -> Answers:
     """With new messages, what has no answer is declined. With none, the turn pauses again until all have one."""
-    answers, agents = Answers(), _chat_agents(agent) if turn.past.asked else []
+    answers, agents = Answers(), chat_agents_of(agent) if turn.past.asked else []
     for asked in turn.past.asked:
         pause, request = asked.pause, decode_messages(asked.source.encode())[0].contents[0]
         answers.requests[pause.id], call, explicit = request, request.function_call or request, pause.id in turn.answers
@@ -149,7 +149,7 @@ async def hand_over(context: TurnContext, agent: Any, answers: Answers) -> tuple
             responses.append(Message("user", [UNKNOWN_OUTCOME]))
 
     # `TranscriptGuard` adds each reason to its refusal. Where that cannot run, the reason is a message of its own.
-    agents = _chat_agents(agent) if given else []
+    agents = chat_agents_of(agent) if given else []
     has_guard = bool(agents) and all(isinstance(each.client, ChatMiddlewareLayer) for each in agents)
     reasons = {key: each.reason for key, each in given.items() if isinstance(each, Decision) and each.reason}
     said = [] if has_guard else [Message("user", [reason_text(reason)]) for reason in reasons.values()]
@@ -176,10 +176,6 @@ def note_decision(context: TurnContext, asked_id: str, request: Content, decisio
             context.must_run[call.call_id or ""] = call.name or ""
     elif decision.reason:
         context.reasons[call.call_id or ""] = decision.reason
-
-
-def _chat_agents(agent: Any) -> list[RawAgent[Any]]:
-    return [agent] if isinstance(agent, RawAgent) else chat_agents_in(agent)
 
 
 def _open_calls(turn: TurnInput) -> set[str]:

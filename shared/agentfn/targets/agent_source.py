@@ -46,7 +46,7 @@ class AgentSource:
         agent = await self.shared()
         if getattr(agent, "mcp_tools", None):
             if self._owns_connections():
-                await self._apart(self._reconnect)
+                await self._run_once_for_all(self._reconnect)
             elif is_instance(self._given):
                 raise SetupError(
                     f"The MCP tools of `{self._name}` are connected on another event loop that is still open. "
@@ -66,7 +66,7 @@ class AgentSource:
     async def shared(self) -> Any:
         """The agent that all turns share, or `None` if each turn builds its own."""
         while self._shared is None and not self._per_turn:  # Again, if the host was closed meanwhile.
-            await self._apart(self._build)
+            await self._run_once_for_all(self._build)
         return self._shared
 
     async def close(self) -> None:
@@ -82,8 +82,8 @@ class AgentSource:
                 self._mcp_loop = asyncio.get_running_loop()
             return self._mcp_loop is asyncio.get_running_loop()
 
-    async def _apart(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Once for all the turns that wait, and in an empty context, so that nothing made here can keep a caller."""
+    async def _run_once_for_all(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Turns that wait share one run. Its context is empty, so that nothing made in it can keep a turn's caller."""
         task = self._task
         if task is None or task.done() or task.get_loop() is not asyncio.get_running_loop():
             task = self._task = asyncio.create_task(work(), context=contextvars.Context())

@@ -232,6 +232,11 @@ def chat_agents_in(holder: object) -> list[RawAgent[Any]]:
     return [agent for agent in agents_in(holder) if isinstance(agent, RawAgent)]
 
 
+def chat_agents_of(agent: Any) -> list[RawAgent[Any]]:
+    """The agent itself if it is built on a chat client, and otherwise those that it holds."""
+    return [agent] if isinstance(agent, RawAgent) else chat_agents_in(agent)
+
+
 @functools.cache
 def wrap_framework_calls() -> None:
     """Wrap the methods through which the framework starts every agent, and makes every model call and tool call.

@@ -69,7 +69,7 @@ class Output:
         self._emit = emit
         self._events: list[Part | Restarted] = []
         self._speaking: tuple[object, ...] | None = None
-        self._aside = False
+        self._is_progress = False
         """Whether the open text is kept out of the answer."""
         self._length = self._block = 0
         """How long the open text is, and where in it the model's latest block began."""
@@ -158,11 +158,11 @@ class Output:
             self._length = self._block = 0
             # Few models name a phase, but what starts with a letter is not the JSON that was asked for.
             commentary = phase == "commentary" if phase else text.lstrip()[:1].isalpha() and not refusal
-            self._aside = progress or (self.structured and commentary)
+            self._is_progress = progress or (self.structured and commentary)
         start = self._block if content.merge_mode else self._length
         self._length += len(text)
         citations = tuple(_citations(content, start, self._length)) if content.annotations else ()
-        self._add(Text(part, text, author, self._aside, phase, refusal, citations))
+        self._add(Text(part, text, author, self._is_progress, phase, refusal, citations))
 
     def _file(self, content: Content, call_id: str | None) -> None:
         self._add(File(self._next(), content.uri or "", content.media_type, content.name, call_id, self.structured))

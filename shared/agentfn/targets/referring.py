@@ -12,8 +12,8 @@ from agentfn.targets.base import ApprovalRule, TurnContext, TurnInput
 from agentfn.threads.records import Asked, ReferralRow, Resolution
 from agentfn.threads.referrals import referral_id
 
-_WAITING_A_THREAD = 50
-"""The head lists them all, and one write may have to withdraw them all."""
+_MOST_WAITING = 50
+"""The most referrals that may wait on one thread. Its head lists them, and one write may have to withdraw all."""
 
 
 def tool_rules(rules: Mapping[Any, ApprovalRule]) -> dict[str, ApprovalRule]:
@@ -30,9 +30,9 @@ async def new_referral(turn: TurnInput, rule: ApprovalRule, number: int, **field
             code="thread_required",
             param="store",
         )
-    if number + sum(each.waiting for each in turn.referrals) >= _WAITING_A_THREAD:
+    if number + sum(each.waiting for each in turn.referrals) >= _MOST_WAITING:
         raise RateLimited(
-            f"This thread is at the limit of {_WAITING_A_THREAD} requests that wait for approval.",
+            f"This thread is at the limit of {_MOST_WAITING} requests that wait for approval.",
             code="too_many_approvals",
         )
     assert rule.refer is not None

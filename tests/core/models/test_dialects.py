@@ -5,7 +5,7 @@ import json
 import pytest
 from agent_framework import Agent, tool
 
-from agentfn import Citation, Invalid, Text, model_client
+from agentfn import Citation, Invalid, Text, TurnFailed, model_client
 from tests.core.models.conftest import on
 from tests.support.hosts import ALICE
 from tests.support.web import WebServer
@@ -134,6 +134,13 @@ async def test_usage_is_found_where_the_server_puts_it(provider, answering, last
 async def test_a_failure_in_a_chunk_with_no_text_fails_the_turn(provider, answering, last, code):
     host, _ = await answering([chunk("The dose is 2"), last, chunk(ending="stop")])
     assert (await streamed(host)).error.code == code
+
+
+async def test_a_call_that_gemini_reports_as_malformed_is_asked_for_again(provider, answering):
+    host, requests = await answering(whole(None, "function_call_filter: MALFORMED_FUNCTION_CALL"))
+    with pytest.raises(TurnFailed, match="tool call that is not valid"):
+        await host.run("a", "hi", caller=ALICE)
+    assert len(requests) == 3
 
 
 async def test_a_filter_that_names_its_cause_and_sends_no_message_is_a_filter(provider, answering):

@@ -114,7 +114,7 @@ class Anthropic(Provider):
             options["output_config"] = {"effort": _EFFORTS.get(effort, effort), **(options.get("output_config") or {})}
         messages = list(map(_thinking_first, messages))
         if (options.get("thinking") or {}).get("type") == "enabled":
-            # With a fixed budget, a turn must begin with its thinking. One that lacks it can only end without.
+            # With a fixed budget, a turn must begin with its thinking. If that was lost, thinking is turned off.
             start = _turn_start(messages)
             first = next((each for each in messages[start:] if each.role == "assistant"), None)
             if first and not is_reasoning(first.contents[0]):

@@ -66,8 +66,10 @@ class Provider:
     quirks: ClassVar[Sequence[tuple[str, str]]] = ()
     """A pattern in the text of a refusal, and what the service that says so wants."""
     call_id: ClassVar[re.Pattern[str]] = re.compile(r".+", re.DOTALL)
+    """The form that a call's id must have."""
     one_system_message: ClassVar[bool] = False
     one_message_a_reply: ClassVar[bool] = True
+    """A reply's reasoning, text and calls must be sent as one message."""
     reasoning_may_come_last: ClassVar[bool] = False
     user_first_and_last: ClassVar[bool] = False
 

@@ -263,7 +263,7 @@ def _details(reasoning: Content) -> list[Any] | None:
 
 
 def _without_reasoning(message: Message) -> Message:
-    """The framework would send it as something that the model had said."""
+    """The framework would send reasoning as something that the model had said. `_give_back` adds it properly."""
     if len(message.contents) == 1:
         return message
     return with_contents(message, [each for each in message.contents if not is_reasoning(each)])
