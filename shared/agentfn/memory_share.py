@@ -30,6 +30,7 @@ STALLED_SECONDS = 2
 PATIENCE_SECONDS = 30
 TURN_COPIES = 6
 """How many times over a turn holds its history, on the way from the store to the model."""
+_COPIES_WITH_EMOJI = 9
 _RESULT_COPIES = 12
 _IDLE_BYTES = 224 * 2**20
 """What a server and its cache take, with what the allocator has not given back."""
@@ -135,6 +136,11 @@ class MemoryShare:
         if size:
             await self._take("turn", _RESULT_COPIES * size, math.inf)
             self._hold("arrived", self._held["arrived"] - size)
+
+    @property
+    def history_with_emoji(self) -> float:
+        """How much history fits if it has an emoji, which makes a model's client take four bytes a character."""
+        return max(budget(self._megabytes) / _COPIES_WITH_EMOJI, limits.HISTORY_BYTES / 2)
 
     def require_fit(self, size: int) -> None:
         """Refuse to load a whole thread of this size, if that is more than the instance can hold."""

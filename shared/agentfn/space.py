@@ -222,7 +222,8 @@ class Space:
 
         async def batches() -> AsyncGenerator[list[Event], None]:
             thread, _, found = await self._access.find_turn(turn_id)
-            async with aclosing(follow.follow(self._engine, thread, await read_turn(thread, found), found)) as events:
+            turn = await read_turn(thread, found, large_input=False)  # It is held for as long as the turn lasts.
+            async with aclosing(follow.follow(self._engine, thread, turn, found)) as events:
                 async for batch in events:
                     yield batch
 

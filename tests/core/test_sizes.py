@@ -172,6 +172,18 @@ async def test_and_so_does_text_that_python_keeps_in_wider_characters(instances,
     assert (await host.run("a", "/say ok", caller=ALICE, thread=thread)).left_out == left_out
 
 
+@pytest.mark.parametrize(("older", "new", "left_out"), [("", "", 0), ("", "🍰", 2), ("🍰", "", 2)])
+async def test_one_emoji_halves_that_limit_on_a_small_instance(instances, monkeypatch, older, new, left_out):
+    monkeypatch.setattr(limits, "HISTORY_BYTES", 330_000)
+    monkeypatch.setattr(memory_share, "budget", lambda _: 0)
+    host = await instances.start()
+    thread, _ = await add_photos(host, 2, 100_000)
+    await host.space(ALICE).add_messages(thread, [noise(100_000), f"{older}!"])
+    assert (
+        await (await instances.start()).run("a", f"{new}\n/say ok", caller=ALICE, thread=thread)
+    ).left_out == left_out
+
+
 async def test_a_saved_session_keeps_a_history_that_is_past_that_limit(instances, monkeypatch):
     monkeypatch.setattr(limits, "HISTORY_BYTES", PHOTO)
     host = await instances.start()
@@ -252,3 +264,12 @@ async def test_a_reader_does_not_keep_what_the_cache_has_let_go(instances, monke
         await add_photos(host, 1)
         caches = [each for each in gc.get_objects() if type(each) is store.TurnCache]
         assert not [row for cache in caches for row in cache.turns.values() if 0 < len(row.input) - size < 100]
+
+
+async def test_following_or_cancelling_a_queued_turn_does_not_read_its_large_input(instances):
+    queued = await (await instances.start()).run("a", noise(PHOTO), caller=ALICE, background=True, extra={"tag": 1})
+    host = await instances.start()
+    async with aclosing(host.space(ALICE).follow(queued.id).batches()) as batches:
+        assert (await anext(batches))[0].turn.extra == {"tag": 1}
+    assert (await host.space(ALICE).cancel(queued.id)).extra == {"tag": 1}
+    assert host.table.bytes_read < 5000

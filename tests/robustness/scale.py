@@ -300,10 +300,14 @@ def _crowd(site, name, request, content=None, **headers):
 
     def send(http):
         sent = request()
-        while "no memory to spare" in (reply := sent.post(http, content and content(sent), **headers)).text[:2000]:
-            refusals.append(reply.status_code)
+        reply = until_served(lambda: sent.post(http, content and content(sent), **headers))
         if sent.body.get("background"):
-            reply = http.get(f"/v1/responses/{reply.json()['id']}?stream=true")
+            return until_served(lambda: http.get(f"/v1/responses/{reply.json()['id']}?stream=true"))
+        return reply
+
+    def until_served(ask):
+        while "no memory to spare" in (reply := ask()).text:
+            refusals.append(reply.status_code)
         return reply
 
     refusals = []

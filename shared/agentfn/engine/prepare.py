@@ -20,7 +20,7 @@ from agentfn.targets.answers import read_approval, require_same_arguments
 from agentfn.targets.base import Outcome, Plan, Target, TurnInput
 from agentfn.targets.failures import public_error
 from agentfn.threads.claim import Repeat
-from agentfn.threads.history import Past, ancestors, input_weight, lineage, with_left_out
+from agentfn.threads.history import Past, ancestors, any_emoji, input_weight, lineage, with_left_out
 from agentfn.threads.lease import Lease
 from agentfn.threads.ledger import already_answered
 from agentfn.threads.referrals import ReferralStatus, newest_turn_asking, referral_statuses
@@ -74,7 +74,7 @@ async def prepare(attempt: Attempt, patience: float | None, cleanup: AsyncExitSt
             parent, match = await _match_transcript(lease.thread, parent, request, reserve)
             new, hashes, request = match.new, match.hashes, replace(request, answers=match.answers)
         if not request.start_over:
-            past = await _load_past(lease.thread, parent, attempt.target, new, request, reserve)
+            past = await _load_past(lease.thread, parent, attempt.target, new, request, reserve, share)
     await reserve(0)  # For a turn that has loaded no history.
     messages, answers = (new, {}) if request.start_over or request.resolves else _split(request, past, new)
     turn = TurnInput(
@@ -136,7 +136,13 @@ async def _match_transcript(
 
 
 async def _load_past(
-    thread: Thread, position: int, target: Target, new: list[Message], request: TurnRequest, reserve: Room
+    thread: Thread,
+    position: int,
+    target: Target,
+    new: list[Message],
+    request: TurnRequest,
+    reserve: Room,
+    share: MemoryShare,
 ) -> Past:
     revision, window = thread.cache.revision, target.history_turns
     # A workflow that is being answered has all that it needs in its checkpoint.
@@ -144,8 +150,12 @@ async def _load_past(
     if request.is_empty:  # It replies to the messages that were added last.
         resuming, window = False, 1 if window == 0 else window
     count = 1 if resuming or window == 0 else window
-    room = math.inf if target.needs_whole_history else limits.HISTORY_BYTES - input_weight(new)
-    turns = await ancestors(thread, position, count, room, reserve)
+    room = with_emoji = math.inf
+    if not target.needs_whole_history:
+        taken = input_weight(new)
+        with_emoji = min(limits.HISTORY_BYTES, share.history_with_emoji) - taken
+        room = with_emoji if any_emoji(new) else limits.HISTORY_BYTES - taken
+    turns = await ancestors(thread, position, count, room, reserve, with_emoji)
     parent = turns[-1] if turns else None
     state = await load_state(thread, parent.state_at) if parent else b""
     past = Past(turns if window != 0 or (parent and parent.asked) else (), parent, state, revision)

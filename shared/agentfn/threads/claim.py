@@ -17,7 +17,7 @@ from agentfn.threads.ending import without_expired
 from agentfn.threads.erasure import Removed, refuse_if_erased_since
 from agentfn.threads.lease import Lease
 from agentfn.threads.owner import Owner
-from agentfn.threads.records import Head, Mark, Open, RetryKey, TurnRow
+from agentfn.threads.records import Head, Mark, Open, RetryKey, TurnRow, turn_key
 from agentfn.threads.removal import drop_index, mark_deleted, sweep
 from agentfn.threads.thread import Change, Thread, no_such_thread, no_such_turn
 
@@ -103,7 +103,7 @@ async def key_has_answer(thread: Thread, key: str, *, retries_failure: bool) -> 
     """Whether a request with this retry key would be given an earlier turn, and not run."""
     if (first := await turn_for_key(thread, key)) is None:
         return False
-    row = await thread.read_outline(first.position)
+    row = await thread.get_outline(turn_key(first.position), TurnRow)
     return row is None or not (runs_again(row) if retries_failure else row.abandoned)
 
 

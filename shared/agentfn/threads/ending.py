@@ -9,10 +9,9 @@ from agentfn import causes
 from agentfn.errors import AgentfnError, Unavailable
 from agentfn.tables import Delete, Put, Write
 from agentfn.threads.records import Failure, Head, Job, Open, Referred, TurnRow, job_key, progress_key, turn_key
-from agentfn.threads.sizes import content_bytes
+from agentfn.threads.sizes import LARGEST_EXTRA, content_bytes
 from agentfn.threads.thread import Change, Thread
 
-_LARGEST_EXTRA = 100_000
 _TITLE_LENGTH = 60
 
 
@@ -57,7 +56,7 @@ def without_entry(head: Head, entry: Open) -> Change:
 
 def empty_row(generation: str, entry: Open, now: float, error: AgentfnError | None, **fields: Any) -> TurnRow:
     """The row of a turn that adds nothing to history: it failed with this error or, with none, was cancelled."""
-    if len(fields.get("extra", b"")) > _LARGEST_EXTRA:  # This row is never cut into chunks.
+    if len(fields.get("extra", b"")) > LARGEST_EXTRA:
         del fields["extra"]
     row = TurnRow(
         generation=generation,
@@ -91,7 +90,7 @@ def end_without_holder(thread: Thread, head: Head, entry: Open, error: AgentfnEr
 
 async def extra_of(thread: Thread, entry: Open) -> bytes:
     """The `extra` of an open turn, which only a background one has stored."""
-    job = await thread.get(job_key(entry.position), Job) if entry.background else None
+    job = await thread.get_outline(job_key(entry.position), Job) if entry.background else None
     return job.extra if job else b"{}"
 
 

@@ -10,7 +10,7 @@ from agent_framework import Message
 from agentfn.memory_share import make_room
 from agentfn.messages import decode_messages
 from agentfn.threads.records import Asked, TurnRow
-from agentfn.threads.sizes import LARGE, first_to_ask, weight
+from agentfn.threads.sizes import LARGE, first_to_ask, has_emoji, weight
 from agentfn.threads.thread import ALL_TURNS, Room, Thread
 
 Slot = tuple[int, int]
@@ -34,6 +34,11 @@ def input_weight(new: Sequence[Message]) -> int:
     """What a turn's new messages count for beside its history."""
     contents = (content for message in new for content in message.contents)
     return sum(INPUT_COPIES * len(each.text or each.uri or "") for each in contents) + overhead(new)
+
+
+def any_emoji(messages: Sequence[Message]) -> bool:
+    texts = (content.text for message in messages for content in message.contents if content.text)
+    return any(not text.isascii() and _FOUR_BYTES.search(text) for text in texts)
 
 
 def overhead(messages: Sequence[Message]) -> int:
@@ -118,6 +123,7 @@ async def ancestors(
     count: int | None = None,
     room: float = math.inf,
     reserve: Room = _room_to_show,
+    room_with_emoji: float = math.inf,
 ) -> list[TurnRow]:
     """The turn at `position` and those before it, oldest first: all, or the last `count`, as far as they fit `room`.
 
@@ -129,6 +135,8 @@ async def ancestors(
         ahead = ALL_TURNS if count is None else rows_to_read(max(count - len(chain), 1))
         if (row := cache.turns.get(position) or await thread.outline(position, ahead)) is None:
             raise await thread.why_missing(cache)
+        if room_with_emoji < room and has_emoji(row):
+            room = room_with_emoji
         if total + (size := weight(row) + row.overhead) > room and position < reach:
             break
         if not chain:

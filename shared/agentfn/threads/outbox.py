@@ -16,7 +16,7 @@ from agentfn.ids import TurnRef
 from agentfn.tables import Insert, Put, Refused, Replace, Row
 from agentfn.threads.addresses import address_of
 from agentfn.threads.codec import PLAIN
-from agentfn.threads.records import FollowUpRow, Mark, TurnRow
+from agentfn.threads.records import FollowUpRow, Mark, TurnRow, turn_key
 from agentfn.threads.store import ThreadStore
 from agentfn.threads.thread import Thread
 
@@ -128,7 +128,7 @@ async def keep_endings(thread: Thread) -> None:
     """
     rows = [row for row in await rows_of(thread) if not is_marker(row) and not _has_copy(thread.store, row)]
     for (position, nonce), of_turn in itertools.groupby(rows, turn_of):
-        turn = await thread.read_outline(position)
+        turn = await thread.get_outline(turn_key(position), TurnRow)
         if turn and turn.nonce == nonce:
             for row in of_turn:
                 await _keep_ending(Slot(thread.store, row.partition, row.key), turn)

@@ -7,14 +7,19 @@ from agentfn.threads.thread import Thread, no_such_turn
 from agentfn.turn import Turn
 
 
-async def read_turn(thread: Thread, found: Open | TurnRow | None) -> Turn:
-    """The turn that has this entry or row. One that was deleted, or asked not to be stored, is `NotFound`."""
+async def read_turn(thread: Thread, found: Open | TurnRow | None, *, large_input: bool = True) -> Turn:
+    """The turn that has this entry or row. One that was deleted, or asked not to be stored, is `NotFound`.
+
+    Without `large_input`, an open turn comes with its input only if that is small.
+    """
     head = thread.head
     if found is None or head is None or not is_visible(found):
         raise no_such_turn()
     if isinstance(found, TurnRow):
         return views.ended_turn(thread.id, head.target or "", found)
-    job = await thread.get(job_key(found.position), Job, make_room) if found.background else None
+    key, job = job_key(found.position), None
+    if found.background:
+        job = await (thread.get(key, Job, make_room) if large_input else thread.get_outline(key, Job))
     return views.open_turn(thread.id, head, found, job)
 
 

@@ -1,9 +1,11 @@
 """How large a turn is, and the outline that stands in for a large one until its content is needed."""
 
-from agentfn.threads.records import TurnRow
+from agentfn.threads.records import Job, Record, TurnRow
 
 LARGE = 16 * 1024
 """A turn that weighs more than this keeps only its outline in its row, and the whole of itself in chunks."""
+LARGEST_EXTRA = 100_000
+"""The most of a request's `extra` that goes in a row which is never cut into chunks."""
 
 
 class Outline(TurnRow, frozen=True, kw_only=True):
@@ -11,6 +13,7 @@ class Outline(TurnRow, frozen=True, kw_only=True):
 
     whole_weight: int
     asked_at: int = 0
+    wide: bool = False
 
 
 def weight(row: TurnRow) -> int:
@@ -35,9 +38,23 @@ def first_to_ask(row: TurnRow) -> int:
     return min((asked.origin for asked in row.asked), default=row.position)
 
 
+def has_emoji(row: TurnRow) -> bool:
+    """Whether its messages have a character that takes four bytes. In UTF-8, all those in use start alike."""
+    return row.wide if isinstance(row, Outline) else b"\xf0" in row.input or b"\xf0" in row.reply
+
+
 def content_bytes(row: TurnRow) -> int:
     """What the turn counts for against its thread's limit."""
     return 0 if row.blank or not row.in_history else len(row.input) + len(row.output) + len(row.extra)
+
+
+def outline_for(record: Record, large: int) -> Record | None:
+    """What stays in the row of a turn or a request that is over this size, so that it can be read without the rest."""
+    if isinstance(record, TurnRow) and weight(record) > large:
+        return outline_of(record)
+    if isinstance(record, Job) and len(record.input) > large and len(record.extra) <= LARGEST_EXTRA:
+        return Job(input=b"[]", arguments=b"{}", extra=record.extra)
+    return None
 
 
 def outline_of(row: TurnRow) -> Outline:
@@ -65,4 +82,5 @@ def outline_of(row: TurnRow) -> Outline:
         overhead=row.overhead,
         whole_weight=weight(row),
         asked_at=first_to_ask(row),
+        wide=has_emoji(row),
     )

@@ -16,7 +16,7 @@ from agentfn.threads.codec import chunk_keys, chunks_of, outline_in, split
 from agentfn.threads.placeholders import placeholders_in, with_placeholders, with_texts
 from agentfn.threads.records import HEAD, Blob, Head, Record, TurnRow, text_size, turn_key
 from agentfn.threads.retries import Retries, retry_for
-from agentfn.threads.sizes import LARGE, Outline, outline_of, weight
+from agentfn.threads.sizes import LARGE, Outline, outline_for, weight
 from agentfn.threads.store import CACHE_BYTES, Seen, ThreadStore, TurnCache
 from agentfn.threads.views import ended_turn
 
@@ -157,21 +157,14 @@ class Thread:
             self.weigh()
         if (stored := rows.get(position)) is None:
             return cache.turns.get(position)  # Another task that shares this handle may have opened it.
-        if (row := self._outline_in(stored)) is None:
+        if outline := outline_in(stored.value):
+            row = self.store.codec.decode(self.partition, stored.key, outline, Outline)
+        else:
             cache.keep(row := await self.decode(stored, TurnRow))
             rows.pop(position, None)
             if weight(row) > LARGE or not rows:
                 self.weigh()
         return row if row.generation == cache.generation else None
-
-    async def read_outline(self, position: int) -> TurnRow | None:
-        """As `outline`, but as it is in the store now, and of any generation."""
-        rows = await self.store.read(self.partition, turn_key(position), turn_key(position), 1)
-        return (self._outline_in(rows[0]) or await self.decode(rows[0], TurnRow)) if rows else None
-
-    def _outline_in(self, row: Row) -> Outline | None:
-        value = outline_in(row.value)
-        return self.store.codec.decode(self.partition, row.key, value, Outline) if value else None
 
     async def whole(self, turns: Sequence[TurnRow]) -> list[TurnRow]:
         """These turns, which `outline` gave, each with its content."""
@@ -208,6 +201,13 @@ class Thread:
     async def get(self, key: str, kind: type[R], room: Room | None = None) -> R | None:
         rows = await self.store.read(self.partition, key, key, 1)
         return await self.decode(rows[0], kind, room) if rows else None
+
+    async def get_outline(self, key: str, kind: type[R]) -> R | None:
+        """As `get`, but a large turn or request comes without its content."""
+        rows = await self.store.read(self.partition, key, key, 1)
+        if rows and (outline := outline_in(rows[0].value)):
+            return self.store.codec.decode(self.partition, key, outline, kind)
+        return await self.decode(rows[0], kind) if rows else None
 
     async def decode(self, row: Row, kind: type[R], room: Room | None = None) -> R:
         """The whole record. `room` is asked before each step that makes it larger."""
@@ -250,11 +250,9 @@ class Thread:
 
         `texts` are those of the record's turn that have rows of their own.
         """
-        outline = b""
-        if isinstance(record, TurnRow) and weight(record) > LARGE:
-            outline = self.encode(key, outline_of(record))
+        outline = outline_for(record, LARGE)
         value = self.encode(key, with_placeholders(record, texts) if texts else record)
-        return await self.stage_value(key, value, check, outline)
+        return await self.stage_value(key, value, check, self.encode(key, outline) if outline else b"")
 
     async def stage_value(self, key: str, value: bytes, check: Check, outline: bytes = b"") -> list[Write]:
         # A commit has up to three staged values: the turn, its state and its last events.
