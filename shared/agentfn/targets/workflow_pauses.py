@@ -10,7 +10,7 @@ from agent_framework import Content, Message, WorkflowCheckpoint, WorkflowEvent
 from agentfn.errors import Conflict, Invalid
 from agentfn.identity import digest
 from agentfn.ids import pause_id
-from agentfn.messages import as_json, encode_messages, to_json
+from agentfn.messages import OWN_PROMPT, as_json, encode_messages, to_json
 from agentfn.targets import attachments
 from agentfn.targets.answers import (
     Decision,
@@ -100,6 +100,10 @@ def read_replies(
         for asked in turn.past.asked:
             if asked.pause.id in turn.answers:
                 _read(turn, asked, checkpoint.pending_request_info_events[asked.source], replies, agents)
+        if turn.request.resolves:  # The answer is an approver's, and must not be shown as the caller's own.
+            replies.answers.clear()
+            for message in replies.said:
+                message.additional_properties[OWN_PROMPT] = True
         if not turn.has_message:
             require_all(turn, unanswered)
             return replies

@@ -80,7 +80,8 @@ async def test_a_workflow_stays_paused_until_someone_else_answers(office, take):
         assert (await approvals.decide(request.id, answer=order)).answer == order
     with pytest.raises(Conflict):
         await approvals.decide(request.id, answer=order | {"count": 3})
-    assert (await settled(await start(office))).text == "got Order(item='tea', count=2)"
+    turn = await settled(await start(office))
+    assert (turn.text, turn.input, turn.answers) == ("got Order(item='tea', count=2)", [], {})
     assert (await take(host, "w", "afresh", **ON_THREAD)).text == "started afresh"
 
 
