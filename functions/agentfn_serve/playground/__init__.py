@@ -54,12 +54,16 @@ def routes(service: Service) -> list[BaseRoute]:
 
 
 async def _caller(service: Service, request: Request) -> Response:
-    """`id` tells callers apart, so that one never gets another's drafts. The rest says what the page can offer."""
+    """`id` tells callers apart, so that one never gets another's drafts. `shared` says whether other people may
+    write in its threads. The rest says what the page can offer.
+    """
     host, caller, is_open = service.host, await service.caller(request), service.authenticator.open
+    owner = host.owner_of(caller)
     body = {
-        "id": digest(host.owner_of(caller), caller.user),
+        # Colleagues may share an owner, and with an owner claim even a caller's id.
+        "id": digest(owner, caller.id, caller.user, str(caller.claims.get("sub"))),
         "name": caller.display_name,
-        "open": is_open,
+        "shared": owner != caller.id or caller.id.startswith("claim:"),
         "usage": host.records_usage,
         # The developer's shell may not have this environment on its path.
         "command": shutil.which("agentfn", path=sysconfig.get_path("scripts")) if is_open else None,
@@ -86,6 +90,7 @@ async def _page(service: Service, request: Request) -> Response:
     page = Template(_files()["index.html"].decode()).substitute(
         version=_version(),
         protocols=" ".join(name for name, protocol in PROTOCOLS.items() if protocol.installed),
+        open="yes" if service.authenticator.open else "",
         user_header=html.escape(service.host.settings.user_header),
     )
     # Firefox would keep the page for Back with a copy of its session storage, and so undo a later Sign out.

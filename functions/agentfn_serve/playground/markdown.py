@@ -23,7 +23,7 @@ class _TooDeep(Exception):
 
 
 def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A table whose last column takes the rest of each row. A `|` in a cell's text is what makes a row too long."""
+    """A table that keeps all of a row that is too long, as a `|` in a cell's text makes it."""
     first = len(state.tokens)
     if not table(state, start, end, silent):
         return False
@@ -32,9 +32,24 @@ def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
         if token.type == "inline" and token.map:
             rows.setdefault(token.map[0], []).append(token)
     for line, cells in rows.items():
-        written = escapedSplit(getLine(state, line).strip().removeprefix("|"))
-        cells[-1].content = "|".join(written[len(cells) - 1 : None if written[-1] else -1]).strip()
+        pieces = escapedSplit(getLine(state, line).strip().removeprefix("|"))
+        if len(pieces := pieces if pieces[-1] else pieces[:-1]) > len(cells):
+            for cell, content in zip(cells, _joined(pieces, len(cells)), strict=True):
+                cell.content = content
     return True
+
+
+def _joined(pieces: list[str], count: int) -> list[str]:
+    """`count` cells. A `|` between backticks is text, and if there are still too many, the last cell takes the rest."""
+    cells, in_code = list[list[str]](), False
+    for index, piece in enumerate(pieces):
+        can_spare = len(pieces) - index > count - len(cells)
+        if len(cells) == count or (in_code and can_spare):
+            cells[-1].append(piece)
+        else:
+            cells.append([piece])
+        in_code ^= piece.count("`") % 2 == 1
+    return ["|".join(cell).strip() for cell in cells]
 
 
 _PARSER = MarkdownIt("commonmark", _OPTIONS).enable(["table", "strikethrough"])

@@ -20,6 +20,7 @@ def label() -> Content:
 
 
 host = Host(
+    isolate=lambda caller: caller.id if caller.user else "",
     inboxes=lambda caller: ["finance"] if caller.user == "max" else [],
     limits=Limits(tokens_per_day=5000, turns_per_minute=50, per="user"),
 )

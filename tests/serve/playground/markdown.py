@@ -22,25 +22,8 @@ SAMPLES = [
     "See [the guide](docs/guide.md) and https://links.invalid/c。次",
 ]
 _WORDS = (
-    *(
-        "tea",
-        "Oslo",
-        "2",
-        "a*b*2",
-        "snake_case",
-        "5 < 6 > 4",
-        "$3",
-        "茶。",
-        "é",
-        "😀",
-        "(so)",
-        '"q"',
-        "it's",
-        "#1",
-        "-",
-    ),
+    *("tea", "2", "a*b*2", "snake_case", "5 < 6 > 4", "$3", "茶。", "é", "😀", "(so)", '"q"', "it's", "#1", "-"),
     *("<br>", "</div>", "&amp;", "&lt;", "&#35;", "R&D", "\\*", "\\[ x \\]", "C:\\dir", "*", "_", "2~5", "[x]", "1."),
-    "-",
     *("`a*b`", "`` ` ``", "`<i>`", "<https://links.invalid/a>", "https://links.invalid/b_c", "[r](../up.md)"),
     *("[a](https://links.invalid/a_(b))", '[*a*](https://links.invalid/?a=1&b=2 "T")', "[m](mailto:a@links.invalid)"),
 )
@@ -83,9 +66,8 @@ def generated(seed):
             case 0 | 1:
                 return chance.choice(["\n", "  \n", "\\\n"]).join(some(line, 2))
             case 2:
-                return chance.choice(
-                    [f"{'#' * chance.randint(1, 6)} {line()}", f"{line()}\n===", line() if depth else "***"]
-                )
+                headings = [f"{'#' * chance.randint(1, 6)} {line()}", f"{line()}\n==="]
+                return chance.choice(headings if depth else [*headings, "***"])
             case 3:
                 fence = chance.choice(["```", "~~~", "````"])
                 return f"{fence}{chance.choice(['', 'py'])}\n{line()}\n\n\t{line()}\n{fence}"

@@ -66,6 +66,7 @@ def test_an_open_inbox_keeps_itself_true_and_keeps_a_reason_that_is_being_typed(
     ask("cy")
     act_as(tab, "max", shop.url).page.get_by_role("link", name="Inbox 1").click()
     reason = tab.page.get_by_role("group", name="Request from cy").get_by_label("Reason")
+    expect(tab.page.get_by_role("region", name="Inbox").locator(".page")).to_be_focused()
     reason.fill("Too la")
     first, _ = ask("di"), ask("ed")
     expect(tab.states).to_have_count(3)
@@ -83,7 +84,7 @@ def test_an_open_inbox_keeps_itself_true_and_keeps_a_reason_that_is_being_typed(
     expect(tab.page.get_by_text("Nothing waits in finance.")).to_be_visible()
 
 
-def test_the_saas_example_names_people_by_their_tokens(new_tab, model):
+def test_colleagues_who_share_threads_are_told_apart(new_tab, model):
     with Issuer() as issuer, Server(SAAS, {**model.env, **issuer.environ}) as server:
         clerk, manager = new_tab(), new_tab()
         for tab, token in (
@@ -98,6 +99,19 @@ def test_the_saas_example_names_people_by_their_tokens(new_tab, model):
         manager.page.get_by_role("link", name="Inbox").click()
         manager.page.get_by_role("group", name="Request from clerk-7").get_by_role("button", name="Approve").click()
         expect(clerk.states).to_have_text("Approved by Night manager")
+
+        clerk.ask(REFUND)
+        manager.page.goto(clerk.page.url)
+        manager.button("Approve").click()
+        expect(clerk.states.last).to_have_text("Approved in this thread")
+
+        clerk.message.fill("my secret")
+        clerk.page.evaluate("() => dispatchEvent(new Event('unauthenticated'))")
+        with clerk.page.expect_event("load"):
+            clerk.sign_in(issuer.mint("colleague", org="acme"))
+        clerk.threads.click()
+        expect(clerk.page.get_by_text("Only the person who asked")).to_be_visible()
+        expect(clerk.message).to_have_value("")
 
 
 def test_the_saas_example_works_on_a_laptop(tab, model):
@@ -116,13 +130,29 @@ def test_an_approver_answers_a_workflows_request_with_its_form(new_tab, shop):
     bea.page.get_by_role("link", name="review").click()
     expect(bea.page.get_by_role("heading", level=1)).to_have_text("review")
     bea.ask("Our shop")
+    bea.message.fill("hello?")
+    warning = bea.page.get_by_text("This workflow takes no message until")
+    expect(warning).to_be_visible()
     manager = act_as(new_tab(), "max", shop.url)
     manager.page.get_by_role("link", name="Inbox").click()
     request = manager.page.get_by_role("group", name="Request from bea")
-    request.get_by_role("radio", name="Yes").check()
+    request.get_by_role("radio", name="No").check()
+    request.get_by_label("Comment").fill("Too short")
     request.get_by_role("button", name="Submit").click()
-    expect(bea.states).to_have_text("Approved by max")
-    expect(bea.answers.last).to_have_text("Published: heard: Our shop")
+    for each in (manager, bea):
+        expect(each.states).to_have_text("Answered by max")
+        expect(each.page.get_by_role("definition")).to_contain_text(["Too short"])
+    expect(bea.answers.last).to_have_text("Held back. Too short")
+    expect(warning).to_be_hidden()
+    expect(bea.page.locator(".bubble")).to_have_text(["Our shop"])
+
+
+def test_the_list_stops_marking_a_thread_that_is_not_shown_once_it_no_longer_waits(tab, shop, user):
+    request = re.search(r"apr_\w+", act_as(tab, user, shop.url).ask(REFUND).inner_text())[0]
+    tab.button("New thread").click()
+    expect(tab.threads).to_contain_text(["Waiting"])
+    httpx.delete(f"{shop.url}/v1/approvals/{request}", headers={"x-agentfn-user": user}, timeout=60).raise_for_status()
+    expect(tab.threads).not_to_contain_text(["Waiting"])
 
 
 def test_a_requester_can_withdraw_and_acting_as_another_hides_threads_and_drafts(tab, shop, user):
@@ -175,9 +205,11 @@ def test_a_laptop_shows_a_failures_traceback_after_a_reload_and_in_another_tab(n
     shows_the_traceback(other)
 
 
-def test_opening_the_page_logs_no_warning_about_the_frameworks_file_store(tab, shop, user):
-    act_as(tab, user, shop.url)
-    assert httpx.get(f"{shop.url}/v1/me/files").status_code == 200
+def test_a_caller_whom_the_app_refuses_can_act_as_another_and_no_warning_is_logged(tab, shop, user):
+    tab.page.goto(shop.url)
+    expect(tab.page.get_by_role("alert")).to_contain_text("no space of its own")
+    act_as(tab, user)
+    assert httpx.get(f"{shop.url}/v1/me/files", headers={"x-agentfn-user": user}).status_code == 200
     assert "AgentFileStore is experimental" not in shop.logs
 
 

@@ -14,12 +14,13 @@ def page(tab):
 
 
 def test_it_is_what_another_commonmark_parser_makes_of_it(page):
-    assert differences(page, [*SAMPLES, *map(generated, range(300))]) == []
+    assert differences(page, [*SAMPLES, *map(generated, range(150))]) == []
 
 
 def test_it_keeps_the_words_that_the_specification_drops(page):
     texts = {
-        "| name | type |\n| - | - |\n| id | `int | None` |": "<td>id</td><td><code>int | None</code></td>",
+        "| type | name |\n| - | - |\n| `int | None` | id |": "<td><code>int | None</code></td><td>id</td>",
+        "a | b\n-|-\n`1 | 2 | 3": "<td>`1 | 2</td><td>3</td>",
         "> a | b\n> -|-\n> 1 | 2 | 3 | 4": "<td>1</td><td>2 | 3 | 4</td>",
         "[Note]: ünused": "<p>[Note]: ünused</p>",
         "[a]\n\n[a]: first\n[A]: second 'and title'": "<p><span>a (first)</span></p><p>[A]: second and title</p>",

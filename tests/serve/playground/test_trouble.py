@@ -107,6 +107,14 @@ def test_a_message_outlasts_the_deletion_of_its_thread_and_a_target_that_stores_
     expect(tab.turns).to_contain_text(re.compile("/fail 429.*rate"))
 
 
+def test_the_draft_of_a_thread_that_was_deleted_elsewhere_can_be_copied(tab, api):
+    thread = respond(api, "first")
+    tab.open(f"#thread={thread}").message.fill("a long reply")
+    api.delete(f"/v1/conversations/{thread}").raise_for_status()
+    tab.page.reload()
+    expect(tab.page.get_by_role("alert")).to_contain_text(re.compile("no such thread.*Your draft.*a long reply"))
+
+
 def test_a_double_click_on_send_is_one_turn(tab, model):
     tab.open().message.fill("/tokens 2\n/gate g")
     tab.button("Send").dblclick()
@@ -121,7 +129,7 @@ def test_a_hung_turn_says_what_it_waits_for_and_stop_lets_go_of_a_frozen_server(
     expect(tab.turns).to_contain_text(re.compile(r"Waiting for the model · \d+ s"))
     os.killpg(server.pid, signal.SIGSTOP)
     try:
-        tab.button("Stop").click()
+        assert "Stopping…" in tab.button("Stop").evaluate("stop => (stop.click(), document.body.innerText)")
         expect(tab.turns).to_contain_text("The server did not answer, so the page has let go.")
         expect(tab.button("Send")).to_be_visible()
     finally:

@@ -8,16 +8,19 @@ const [dialog, token, user, problem] = ["sign-in", "token", "user", "sign-in-err
 
 /** Learns who the caller is. If that has changed, the page starts anew, so that nothing of the last one's stays. */
 export async function identify() {
+  showAccount(); // A caller whom the app refuses must still be able to become another.
   const found = await call("/playground/caller");
   if (caller.id && caller.id !== found.id) {
     restart();
     return new Promise(() => {});
   }
   Object.assign(caller, found);
+  showAccount();
+}
+
+function showAccount() {
   byId("account").hidden = !credentials.token;
   byId("account-name").textContent = [caller.name, credentials.user].filter(Boolean).join(" for ") || "Signed in";
-  byId("act-as").hidden = !caller.open;
-  byId("person").value = credentials.user ?? "";
 }
 
 function restart() {
@@ -25,6 +28,9 @@ function restart() {
   history.replaceState(null, "", location.pathname);
   location.reload();
 }
+
+byId("act-as").hidden = !document.documentElement.dataset.open;
+byId("person").value = credentials.user ?? "";
 
 addEventListener("unauthenticated", ({ detail }) => {
   if (dialog.open) return;

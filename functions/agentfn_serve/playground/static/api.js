@@ -47,12 +47,12 @@ export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resol
 /** A template tag that escapes each value as one part of a URL. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
-/** With `exact`, the `arguments` and `data` of a request for approval keep every digit, as text if they must. */
+/** With `exact`, the `arguments`, `data` and `answer` of a request for approval keep every digit, as text if need be. */
 export async function call(route, options) {
   const text = await (await request(route, options)).text();
   const answer = JSON.parse(text);
   if (!options?.exact) return answer;
-  const restore = (rounded, exact) => ({ ...rounded, arguments: exact.arguments, data: exact.data });
+  const restore = (rounded, { arguments: given, data, answer }) => ({ ...rounded, arguments: given, data, answer });
   const exact = readExactly(text);
   if (answer.object !== "list") return restore(answer, exact);
   return { ...answer, data: answer.data.map((each, index) => restore(each, exact.data[index])) };

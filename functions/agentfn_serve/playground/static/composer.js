@@ -61,8 +61,7 @@ export function showDraft() {
 /** Says what a message would do to the pauses that the thread stands at. */
 function warn() {
   const { text, files } = thread.draft;
-  const effects = (text || files.length) && !thread.busy ? thread.transcript.pending.map((card) => card.effect) : [];
-  say(warning, [...new Set(effects)].join(" "));
+  say(warning, (text || files.length) && !thread.busy ? thread.transcript.effects.join(" ") : null);
 }
 
 async function submit() {
@@ -144,7 +143,9 @@ byId("files").addEventListener("change", ({ target }) => {
   target.value = "";
 });
 byId("send").addEventListener("click", ({ timeStamp }) => (clickedSendAt = timeStamp));
-byId("stop").addEventListener("click", ({ timeStamp }) => timeStamp - clickedSendAt > DOUBLE_CLICK_MS && thread.stop());
+byId("stop").addEventListener("click", ({ timeStamp, detail: clicks }) => {
+  if (clicks !== 2 && timeStamp - clickedSendAt > DOUBLE_CLICK_MS) thread.stop();
+});
 addEventListener("keydown", ({ key, isComposing }) => {
   if (key !== "Escape" || isComposing || overlayIsOpen()) return;
   if (thread?.sending) thread.stop(); // A stray key must not cancel another client's turn.

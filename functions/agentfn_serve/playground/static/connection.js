@@ -45,6 +45,7 @@ export class Connection {
    */
   async stop(findTurn) {
     if (this.#stopping) return;
+    this.turn.stopping();
     const told = findTurn ? this.#cancel(findTurn).catch(() => null) : null;
     this.#stopping = Promise.race([told, sleep(STOP_PATIENCE_MS).then(() => null)]);
     await this.#stopping;

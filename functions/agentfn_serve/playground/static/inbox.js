@@ -3,7 +3,7 @@
 import { call, path } from "./api.js";
 import { announce, dateOf, el, say } from "./dom.js";
 import { schemaForm } from "./form.js";
-import { describe, personOf, showStatus } from "./referral.js";
+import { describe, particulars, personOf, showStatus } from "./referral.js";
 import { recall, save } from "./saved.js";
 
 /** The inbox that was last opened. */
@@ -28,7 +28,7 @@ class Inbox {
   #list = el("div.items");
   #problem = el("p.problem", { role: "alert", hidden: true });
   #more = el("button", { onclick: () => this.refresh(1).catch(() => {}) }, "Show more");
-  elements = [this.#summary, this.#list, this.#problem, this.#more];
+  elements = [this.#summary, this.#problem, this.#list, this.#more];
   /** By the request's id. */
   #cards = new Map();
   #pages = 1;
@@ -42,7 +42,7 @@ class Inbox {
     try {
       return await this.read();
     } catch (error) {
-      say(this.#problem, `This list may be out of date. ${error.message}`);
+      if (this.#problem.hidden) say(this.#problem, `This list may be out of date. ${error.message}`);
       throw error;
     }
   }
@@ -72,7 +72,6 @@ class Inbox {
 class Card {
   #state = el("span.state");
   #reason = el("input", { maxlength: 4000, dir: "auto", oninput: () => save(this.#savedAs, this.#reason.value) });
-  #reasonGiven = el("p.note", { hidden: true });
   #problem = el("p.problem", { role: "alert", hidden: true });
   #controls = el("fieldset");
   #route;
@@ -95,7 +94,6 @@ class Card {
       { role: "group", "aria-label": `Request from ${who}`, tabindex: -1 },
       describe(request, this.#state),
       el("p.note", { title: request.requester }, facts.filter(Boolean).join(" · ")),
-      this.#reasonGiven,
       this.#problem,
       this.#controls,
     );
@@ -106,7 +104,7 @@ class Card {
   async refresh() {
     if (!this.#waits) return;
     try {
-      this.#show(await call(this.#route));
+      this.#show(await call(this.#route, { exact: true }));
     } catch (error) {
       if (error.status !== 404) throw error;
       this.#show({ status: "withdrawn" }); // Its thread has been deleted.
@@ -135,10 +133,10 @@ class Card {
     say(this.#problem, null);
     try {
       const json = `{${fields}, "reason": ${JSON.stringify(this.#reason.value)}}`;
-      this.#show(await call(this.#route, { method: "POST", json }));
+      this.#show(await call(this.#route, { method: "POST", json, exact: true }));
       announce(this.#state.textContent);
     } finally {
-      this.#controls.disabled = !this.#waits;
+      this.#controls.disabled = false;
       dispatchEvent(new Event("decided"));
     }
   }
@@ -149,8 +147,7 @@ class Card {
     this.#waits = request.status === "waiting";
     if (this.#waits) return;
     this.#controls.hidden = true;
-    this.#reasonGiven.hidden = !request.reason;
-    this.#reasonGiven.textContent = `Reason: ${request.reason}`;
+    this.#problem.before(...particulars(request));
     save(this.#savedAs, null);
   }
 }

@@ -2,10 +2,10 @@
 
 import { identify } from "./account.js";
 import { call, caller, path, randomId } from "./api.js";
-import { byId, el, toast } from "./dom.js";
+import { byId, codeBlock, el, toast } from "./dom.js";
 import { PAGES, listPages } from "./pages.js";
 import { outbox } from "./saved.js";
-import { listTargets, listThreads, markCurrent, namedLink, targetLink, threadLink } from "./sidebar.js";
+import { listTargets, listThreads, markCurrent, namedLink, targetLink, threadLink, updateRow } from "./sidebar.js";
 import { refresh, showLoading, showNotice, showPage, showThread } from "./stage.js";
 import { Thread } from "./thread.js";
 
@@ -63,7 +63,9 @@ async function navigate() {
     }
     if (error.status !== 404) return showFailure("The thread could not be opened", error, navigate);
     if (showUnsent(id)) return;
-    showNotice("There is no such thread", "It may have been deleted, or belong to someone else.", homeButton());
+    const { text } = new Thread(null, { id }).draft;
+    const offers = [text && codeBlock(text, "Your draft"), homeButton()];
+    showNotice("There is no such thread", "It may have been deleted, or belong to someone else.", offers);
   }
 }
 
@@ -96,6 +98,7 @@ function reopen(page) {
   const target = name ? targetNamed(name) : targets.find(({ usable, stores }) => usable && stores);
   const thread = new Thread(target ?? gone, { id });
   thread.takePage(page);
+  updateRow(page.thread);
   if (thread.busy) running.add(thread);
   return watched(thread);
 }

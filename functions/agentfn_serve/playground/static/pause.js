@@ -1,5 +1,6 @@
 // The card for what a paused turn asks: an approval, a workflow's input, or the result of a client's tool.
 
+import { caller } from "./api.js";
 import { readExactly, showValue } from "./data.js";
 import { el, icon, say } from "./dom.js";
 import { schemaForm } from "./form.js";
@@ -62,7 +63,10 @@ export class Pause {
   }
 
   #outcome({ approved, by_message }) {
-    return `${approved ? this.#kind.accepted : "Declined"} by ${by_message ? "your message" : "you"}`;
+    const outcome = approved ? this.#kind.accepted : "Declined";
+    // The server keeps that the thread's owner answered, and not which of the people who share it.
+    if (caller.shared) return by_message ? `${outcome} by a message` : `${outcome} in this thread`;
+    return `${outcome} by ${by_message ? "your message" : "you"}`;
   }
 }
 

@@ -5,6 +5,8 @@ import { showValue } from "./data.js";
 import { el, icon, say } from "./dom.js";
 
 const OUTCOMES = { approved: "Approved", declined: "Declined", expired: "Expired", withdrawn: "Withdrawn" };
+/** For someone who shares the requester's threads. */
+const NOT_YOURS = "Only the person who asked, and those who may decide, can see this request.";
 
 /** A person by their name, or else by the part of their id that differs from their colleagues'. */
 export const personOf = (id, name) => name ?? id?.replace(/^local:|^(oidc|entra):[^#]*#/, "");
@@ -17,11 +19,18 @@ export function describe(request, state) {
 }
 
 /** Writes how a request stands, and who decided it, in `state`. */
-export function showStatus(state, { status, inbox, decided_by, decided_by_name }) {
+export function showStatus(state, { status, inbox, answer, decided_by, decided_by_name }) {
   const by = personOf(decided_by, decided_by_name);
-  state.textContent = status === "waiting" ? `Waiting for ${inbox}` : OUTCOMES[status] + (by ? ` by ${by}` : "");
+  const outcome = answer == null ? OUTCOMES[status] : "Answered"; // The answer may well be a no.
+  state.textContent = status === "waiting" ? `Waiting for ${inbox}` : outcome + (by ? ` by ${by}` : "");
   state.dataset.state = { waiting: "waiting", approved: "completed" }[status] ?? "closed";
   state.title = decided_by ?? "";
+}
+
+/** What was given with the decision. */
+export function particulars({ answer, reason }) {
+  const given = answer == null ? [] : [el("span.author", {}, "Answer"), showValue(answer)];
+  return reason ? [...given, el("p.note.plain", { dir: "auto" }, `Reason: ${reason}`)] : given;
 }
 
 export class Referral {
@@ -30,7 +39,8 @@ export class Referral {
   #status = null;
   waits = true;
 
-  constructor(id) {
+  constructor(id, onDecided) {
+    this.onDecided = onDecided;
     this.route = path`/v1/approvals/${id}`;
     this.element.append(this.#problem);
     this.refresh();
@@ -45,19 +55,21 @@ export class Referral {
       this.#draw(await call(this.route, { method, exact: true }));
       say(this.#problem, null);
     } catch (error) {
-      if (error.status === 404) this.waits = false;
-      say(this.#problem, error.message);
+      if (error.status !== 404) return say(this.#problem, error.message);
+      this.waits = false;
+      this.element.replaceChildren(el("p.note", {}, this.#status ? error.message : NOT_YOURS));
     }
   }
 
   #draw(request) {
-    const { status, reason, can_withdraw } = request;
+    const { status, can_withdraw } = request;
     if (status === this.#status || !this.waits) return;
     [this.#status, this.waits] = [status, status === "waiting"];
     const withdraw = el("button", { onclick: () => this.#ask("DELETE") }, "Withdraw");
-    const more = [reason && el("p.note", {}, `Reason: ${reason}`), can_withdraw && el("div.actions", {}, withdraw)];
+    const more = [...particulars(request), can_withdraw && el("div.actions", {}, withdraw)];
     const state = el("span.state");
     showStatus(state, request);
     this.element.replaceChildren(...describe(request, state), ...more.filter(Boolean), this.#problem);
+    if (!this.waits) this.onDecided();
   }
 }

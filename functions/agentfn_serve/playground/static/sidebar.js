@@ -3,6 +3,7 @@
 import { call, path } from "./api.js";
 import { announce, byId, confirmed, el, icon, iconButton, say, toast } from "./dom.js";
 import { isMessage, titleOf } from "./items.js";
+import { Poller } from "./poll.js";
 import { outbox } from "./saved.js";
 
 const PAGE_THREADS = 30;
@@ -23,6 +24,7 @@ const questions = new Map();
 let loads = 0;
 let next = null;
 let current = null;
+const poller = new Poller(() => listThreads());
 
 export const targetLink = (name) => path`#target=${name}`;
 export const threadLink = (id) => path`#thread=${id}`;
@@ -55,6 +57,16 @@ export async function listThreads(after = "") {
   } catch (error) {
     say(note, error.message);
   }
+  // These change with no act of the user's.
+  if ([...threads.values()].some((thread) => thread.waiting_approvals || thread.status === "running")) poller.later();
+  else poller.hurry();
+}
+
+/** Takes the server's newer account of a thread that is listed. */
+export function updateRow(thread) {
+  if (!threads.has(thread.id)) return;
+  threads.set(thread.id, thread);
+  draw();
 }
 
 export function markCurrent(link) {
@@ -74,12 +86,18 @@ function draw() {
   const focused = list.contains(document.activeElement) && document.activeElement.closest("li").firstChild.hash;
   const unlisted = new Map(outbox.all().flatMap((entry) => (threads.has(entry.thread) ? [] : [[entry.thread, entry]])));
   const rows = [...[...unlisted.values()].map(unsentRow), ...[...threads.values()].flatMap(row)];
-  list.replaceChildren(...rows);
-  [...list.querySelectorAll("a")].find(({ hash }) => hash === focused)?.focus();
+  // To replace a row for nothing would take it from under the pointer and the keyboard.
+  const looks = (all) => JSON.stringify([...all].map((each) => [each.firstChild.hash, each.textContent]));
+  if (looks(rows) !== looks(list.children)) {
+    list.replaceChildren(...rows);
+    focusRow(focused);
+  }
   say(note, rows.length ? null : "No threads yet.");
   more.hidden = !next;
   markCurrent(current);
 }
+
+const focusRow = (link) => [...list.querySelectorAll("a")].find(({ hash }) => hash === link)?.focus();
 
 function markOf({ problem, unconfirmed }) {
   return problem ? ["failed", "Not sent"] : unconfirmed && ["failed", "Not confirmed"];
@@ -127,13 +145,12 @@ function rename(thread, title) {
       const { title: _, ...others } = (await call(route)).metadata;
       const metadata = input.value.trim() ? { ...others, title: input.value.trim() } : others;
       await call(route, { method: "POST", body: { metadata } });
-      const { thread: renamed } = await call(`${route}/turns?limit=1`);
-      threads.set(thread.id, { ...thread, title: renamed.title });
+      updateRow((await call(`${route}/turns?limit=1`)).thread);
     } catch (error) {
       return say(problem, error.message);
     }
     dialog.close();
-    draw();
+    focusRow(threadLink(thread.id));
   };
   say(problem, null);
   input.value = title;

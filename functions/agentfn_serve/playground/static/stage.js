@@ -28,9 +28,10 @@ export function showThread(thread) {
 }
 
 export function showPage(title, elements) {
-  clear(el("div.page", {}, elements));
-  byId("title").textContent = title;
+  clear(el("div.page", { tabindex: -1 }, elements));
+  [byId("title").textContent, document.title] = [title, `${title} · agentfn`];
   scroller.scrollTop = 0;
+  stage.firstChild.focus({ preventScroll: true }); // Or Tab would pass through every thread in the list first.
 }
 
 function onDraft() {

@@ -8,6 +8,7 @@ import { Turn } from "./turn.js";
 
 const UNCONFIRMED = "The server has not confirmed this message.";
 const SAFE_TO_REPEAT = "If it did arrive, trying again does not run it twice.";
+const TAKES_NO_MESSAGE = "This workflow takes no message until the request above is decided or withdrawn.";
 
 export const isOpen = ({ status }) => status === "queued" || status === "in_progress";
 /** Whether this record of the server's is the turn of this entry of the outbox. */
@@ -46,7 +47,17 @@ export class Transcript {
 
   /** Whether someone else could change the thread at any moment. */
   get waits() {
-    return this.pending.length > 0 || [...this.#referrals.values()].some((referral) => referral.waits);
+    return this.pending.length > 0 || this.#referred;
+  }
+
+  /** What a message would do to all that the thread waits for, in sentences. */
+  get effects() {
+    if (this.#referred && this.thread.target.kind === "workflow") return [TAKES_NO_MESSAGE];
+    return [...new Set(this.pending.map((card) => card.effect))];
+  }
+
+  get #referred() {
+    return [...this.#referrals.values()].some((referral) => referral.waits);
   }
 
   /** The `Turn` that goes by any of these ids or keys. From now on it goes by all of them. */
@@ -125,7 +136,7 @@ export class Transcript {
       turn.cards.append(card.element);
     }
     for (const id of record.approval_ids.filter((each) => !this.#referrals.has(each))) {
-      this.#referrals.set(id, new Referral(id));
+      this.#referrals.set(id, new Referral(id, () => this.thread.dispatchEvent(new Event("change"))));
       turn.cards.append(this.#referrals.get(id).element);
     }
   }

@@ -55,6 +55,11 @@ export class Turn {
     if (running) this.#end(null, () => []);
   }
 
+  /** Says that the server has been asked to stop the turn. */
+  stopping() {
+    this.#end("stopping", () => [el("p.note", {}, "Stopping…")]);
+  }
+
   /** Only the first call that has any items counts. */
   showInput(items) {
     if (this.#input.hasChildNodes()) return;
@@ -101,7 +106,7 @@ export class Turn {
     this.#breakOff();
     this.#end([message, cause, Object.keys(actions)], () => [
       el("div.problem", { role: "alert" }, icon("alert"), prose(message), buttons(actions)),
-      cause && el("details.fold", {}, el("summary", {}, el("b.gist", {}, "Cause")), el("div.value", {}, cause)),
+      cause && el("details.fold", {}, el("summary", {}, el("b.gist", {}, "Cause")), el("pre.value", {}, cause)),
     ]);
   }
 
