@@ -1,7 +1,7 @@
 """The main journeys in a stock Firefox. Playwright needs a build of its own, so Selenium drives this one."""
 
 import pytest
-from selenium.common import StaleElementReferenceException
+from selenium.common import WebDriverException
 from selenium.webdriver import Firefox, FirefoxOptions, FirefoxService, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
@@ -44,7 +44,8 @@ class Window(Firefox):
             elements = self.find_elements(By.CSS_SELECTOR, selector)
             return next((each for each in elements if each.is_displayed() and text in each.text), None)
 
-        return WebDriverWait(self, 60, 0.05, [StaleElementReferenceException]).until(found, f"No {selector}: {text}")
+        # An element or the whole page may be replaced in the middle of a look.
+        return WebDriverWait(self, 60, 0.05, [WebDriverException]).until(found, f"No {selector}: {text}")
 
     def send(self, text):
         self.shows("#send")
