@@ -61,3 +61,23 @@ def test_it_finds_a_second_decision_if_any_may_be_written(monkeypatch):
     monkeypatch.setattr(referrals, "resolved", unconditional)
     with pytest.raises(Broken, match=r"One (decision|effect)"):
         [live(random_history(seed)) for seed in range(200)]
+
+
+def test_an_inbox_row_that_lands_after_its_request_was_decided_is_removed():
+    async def story():
+        world = Office(workflows=False)
+        instance, apply, sent = world.start(), world.table.apply, []
+        people = People(world, lambda: instance)
+
+        def noting(partition, batch):
+            sent.append((partition, batch))
+            return apply(partition, batch)
+
+        world.table.apply = noting
+        id = await people.ask()
+        *_, (partition, batch) = (each for each in sent if each[0].startswith("s-"))
+        await people.decide(id, True)
+        apply(partition, batch)  # As a copy that was sent earlier, and got no answer, would.
+        await audit(people)
+
+    live(story())

@@ -83,6 +83,7 @@ class Desk:
             raise SetupError(f"An `inbox` function of `{turn.target}` returned a {type(inbox).__name__}, and no name.")
         expires_at = now + approval.expires.total_seconds() if approval.expires else None
         entry = IndexEntry.of(id, turn.created_at, str(inbox), owner, caller.user, _next_look(now, expires_at))
+        entry = replace(entry, filed=self.host.clock.now())
         await self.index.add(entry)  # Before the count, so that two turns at once cannot both take the last place.
         if limit := await self._limit_passed(owner, entry):
             await self.index.remove(entry)
@@ -170,7 +171,7 @@ class Desk:
             referral = await self.resolve(referral, "withdrawn")
         if referral.status != "withdrawn":
             return None
-        await self.index.put_due(replace(entry, due=moment(self.host.clock.now() + DAY)))
+        await self.index.put_due(replace(entry, due=moment(self.host.clock.now() + DAY), deleted=True))
         requester = Caller(person(caller), caller.user, {"name": caller.display_name})
         return dataclasses.replace(referral, caller=requester, pause=Pause(referral.id, "approval", "", "null"))
 
@@ -184,13 +185,14 @@ class Desk:
     async def _look_at(self, entry: IndexEntry) -> None:
         now = self.host.clock.now()
         try:
+            if entry.deleted:
+                await self.referrals.forget_deleted(entry.id)
             referral = await self.get(entry.id)
             if referral and referral.status == "waiting":
                 due = _next_look(now, referral.note["expires_at"])
+            elif await self.drop_unless_open(entry):
+                return
             else:
-                await self.referrals.forget_deleted(entry.id)
-                if await self.drop_unless_open(entry):
-                    return
                 due = now
         except AgentfnError as error:  # One request must not hold up those behind it.
             telemetry.log_failure("A request for approval could not be checked. The timer will try again.", error)

@@ -10,10 +10,13 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentfn import Host, SharedRows, digest
 
 _SHARDS = 4
+_LATE_SECONDS = 120
+"""A write that got no answer may still land for this long."""
 
 
 class IndexEntry(Struct, frozen=True):
@@ -26,6 +29,10 @@ class IndexEntry(Struct, frozen=True):
     owner: str
     user: str
     due: str
+    filed: float = 0
+    """When its rows were written."""
+    deleted: bool = False
+    """Its thread has been deleted, and this is the timer's row for removing what is still shown of it."""
 
     @classmethod
     def of(cls, id: str, arrived: float, inbox: str, owner: str, user: str | None, due: float) -> "IndexEntry":
@@ -58,7 +65,10 @@ class Index:
 
     async def remove(self, entry: IndexEntry) -> None:
         await asyncio.gather(*(rows.write({key: None}) for rows, key in self._listings(entry)))
-        await self._shard(entry).write({_due_key(entry): None})
+        if self._host.clock.now() < (settled := entry.filed + _LATE_SECONDS):  # The timer removes them once more.
+            await self.put_due(replace(entry, due=moment(settled + 1)), instead_of=entry)
+        else:
+            await self._shard(entry).write({_due_key(entry): None})
 
     async def put_due(self, entry: IndexEntry, instead_of: IndexEntry | None = None) -> None:
         old = {_due_key(instead_of): None} if instead_of else {}
