@@ -7,7 +7,7 @@ from contextlib import aclosing
 import pytest
 from agent_framework import AgentSession, Message, chat_middleware
 
-from agentfn import Invalid, TooLarge, limits, memory_share
+from agentfn import Invalid, TooLarge, TurnFailed, limits, memory_share
 from agentfn.engine import transcript_match
 from agentfn.ids import item_id
 from agentfn.targets.base import CONTEXT
@@ -273,3 +273,24 @@ async def test_following_or_cancelling_a_queued_turn_does_not_read_its_large_inp
         assert (await anext(batches))[0].turn.extra == {"tag": 1}
     assert (await host.space(ALICE).cancel(queued.id)).extra == {"tag": 1}
     assert host.table.bytes_read < 5000
+
+
+async def test_a_page_of_the_timeline_counts_the_output_of_turns_that_failed(instances, monkeypatch):
+    def report() -> str:
+        return noise(100_000)
+
+    monkeypatch.setattr(limits, "PAGE_BYTES", 150_000)
+    host = await instances.start(lambda: instances.agent(tools=[report]))
+    for _ in range(3):
+        with pytest.raises(TurnFailed):
+            await host.run("a", "/call report {}\n/fail-after-tool 400", caller=ALICE, thread="t")
+    assert len((await host.space(ALICE).timeline("t")).entries) == 2
+
+
+async def test_large_metadata_that_is_replaced_leaves_nothing_behind_on_a_table_with_small_batches(instances):
+    host = await instances.start()
+    host._engine.store.batch_bytes = 256 * 1024
+    thread = await host.space(ALICE).create_thread()
+    for value in (noise(99_000), "short"):
+        await host.space(ALICE).set_metadata(thread.id, {"note": value})
+    assert sum(len(row.value) for row in await thread_rows(host)) < 1000

@@ -84,7 +84,7 @@ async def _standing(thread: Thread, head: Head, answer: Answered) -> Literal["fi
         return "final"
     if answer.position > head.last or head.entry(answer.position):
         return "undecided"
-    row = await thread.turn(answer.position)
+    row = await thread.outline(answer.position)
     return "final" if row and row.in_history and not row.unstored else "void"
 
 
@@ -177,7 +177,7 @@ class Ledger:
         """Whether the turn that gave this answer has ended without becoming history."""
         if answer.position > head.last or head.entry(answer.position):
             return False
-        row = await self._thread.turn(answer.position)
+        row = await self._thread.outline(answer.position)
         return row is None or not row.in_history or runs_again(row)
 
     async def begin(self, identity: str) -> Effect | None:

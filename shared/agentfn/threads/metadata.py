@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentfn.errors import Invalid
+from agentfn.tables import Put
 from agentfn.threads.records import METADATA, Blob, Head
 from agentfn.threads.thread import Change, Thread
 
@@ -22,7 +23,7 @@ async def write_metadata(thread: Thread, metadata: Mapping[str, str]) -> None:
     if len(data) > 100_000:
         raise Invalid("`metadata` is past the limit of 100 KB.", param="metadata")
     check = thread.same_generation()
-    writes = await thread.stage(METADATA, Blob(data=data), check)
+    writes = [Put(METADATA, thread.encode(METADATA, Blob(data=data)))]  # In chunks, old values would stay behind.
 
     async def decide(head: Head | None) -> Change:
         return Change(replace(check(head), own_title=title_in(metadata)), writes)

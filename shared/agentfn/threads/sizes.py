@@ -49,10 +49,10 @@ def content_bytes(row: TurnRow) -> int:
 
 
 def outline_for(record: Record, large: int) -> Record | None:
-    """What stays in the row of a turn or a request that is over this size, so that it can be read without the rest."""
+    """What stays in the row of a turn over this size, or of a far larger request, to be read without the rest."""
     if isinstance(record, TurnRow) and weight(record) > large:
         return outline_of(record)
-    if isinstance(record, Job) and len(record.input) > large and len(record.extra) <= LARGEST_EXTRA:
+    if isinstance(record, Job) and len(record.input) > 16 * large and len(record.extra) <= LARGEST_EXTRA:
         return Job(input=b"[]", arguments=b"{}", extra=record.extra)
     return None
 

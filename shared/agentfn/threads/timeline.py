@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from agentfn import limits
 from agentfn.errors import Invalid
 from agentfn.threads import views
@@ -64,7 +66,7 @@ async def read_page(thread: Thread, head: Head, after: str | None, most: int) ->
                 ancestor = row.parent
             if not (on_branch or row.blank or row.merged):
                 entries.append(await _ended(thread, head, row))
-                size += weight(row) + (0 if row.in_history else len(entries[-1].turn.encoded_input))
+                size += weight(row) + (0 if row.in_history else _size_so_far(entries[-1].turn))
         position -= 1
     return entries, f"{position}.{ancestor}" if position else None
 
@@ -75,6 +77,11 @@ async def _ended(thread: Thread, head: Head, row: TurnRow) -> TimelineEntry:
         return TimelineEntry(await with_record(thread, row.position, turn), False, {})
     found = await final_answers(thread, [pause.id for pause in turn.pauses])
     return TimelineEntry(turn, True, {id: FinalAnswer(each.approved, each.provisional) for id, each in found.items()})
+
+
+def _size_so_far(turn: Turn) -> int:
+    """What a turn that did not finish keeps beside its row."""
+    return len(turn.encoded_input) + len(msgspec.json.encode(turn.output))
 
 
 def _read_cursor(cursor: str, head: Head) -> tuple[int, int]:

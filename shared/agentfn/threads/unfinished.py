@@ -34,5 +34,5 @@ async def add_record(thread: Thread, ref: TurnRef, record: Unfinished, texts: Ma
         return head
 
     with contextlib.suppress(NotFound):
-        if (row := await thread.turn(ref.position)) and not row.blank:
+        if (row := await thread.outline(ref.position)) and not row.blank:
             await thread.write(await thread.stage(unfinished_key(ref.position), record, check, texts), check)
