@@ -12,7 +12,7 @@ from msgspec import Struct
 PHASE = "phase"
 """The property of a text that says whether its model meant it as `commentary` or as the `final_answer`."""
 OWN_PROMPT = "agentfn_prompt"
-"""The property of a message that agentfn wrote in the user's place, because a model only speaks after a user."""
+"""The property of a message that agentfn wrote in the user's place, to tell a model of an approver's decision."""
 
 
 class _Stored(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -112,11 +112,7 @@ def decode_messages(encoded: bytes) -> list[Message]:
 
 def decode_input(encoded: bytes) -> list[Message]:
     """A turn's input as callers see it. agentfn's own prompt comes last, so the other messages keep their numbers."""
-    return [message for message in decode_messages(encoded) if not is_own_prompt(message)]
-
-
-def is_own_prompt(message: Message) -> bool:
-    return OWN_PROMPT in message.additional_properties
+    return [message for message in decode_messages(encoded) if OWN_PROMPT not in message.additional_properties]
 
 
 def _store(message: Message) -> _Stored:

@@ -17,7 +17,7 @@ from agentfn.engine.stop import Stopped
 from agentfn.errors import AgentfnError, Invalid, TimedOut, Unavailable
 from agentfn.identity import encode_caller
 from agentfn.ids import paused_turn
-from agentfn.messages import as_json, encode_messages, is_own_prompt, to_json
+from agentfn.messages import as_json, encode_messages, to_json
 from agentfn.targets.attachments import title_of
 from agentfn.targets.base import Outcome
 from agentfn.targets.failures import public_error
@@ -49,7 +49,7 @@ async def commit(attempt: Attempt, prepared: Prepared, outcome: Outcome, listene
     base, before = (None, b"") if outcome.restart else (past.parent, past.state)
     state_at, patch, state_writes = await stage_state(lease, base, before, outcome.state)
     row = with_fields(row, generation=lease.generation, state_at=state_at, patch=patch)
-    title = next((title_of(each) for each in outcome.input if each.role == "user" and not is_own_prompt(each)), "")
+    title = next((title_of(message) for message in outcome.input if message.role == "user"), "")
     await lease.commit(row, outcome.state, [*state_writes, *writes], title)
     return row
 

@@ -34,11 +34,12 @@ async def listed(
 
 
 async def describe_thread(thread: Thread, head: Head) -> ThreadInfo:
-    """Only a head in format 1 needs any other row to be read."""
+    """Only a head in format 1, or one whose pause may have been withdrawn, needs any other row to be read."""
     now, paused = thread.store.clock.now(), head.paused
     title = title_in(await read_metadata(thread)) if head.own_title is None else head.own_title
-    if paused is None and (tip := await thread.turn(head.tip)):
-        paused = tip.waits
+    resolved = {each.id for each in head.referred if each.turn is not None}
+    if (paused is None or (paused and resolved)) and (tip := await thread.turn(head.tip)):
+        paused = tip.waits and any(asked.held is None and asked.referral not in resolved for asked in tip.asked)
     running = any(not entry.hidden and (entry.background or entry.expires > now) for entry in head.open)
     info = replace(views.thread_info(thread.id, head), title=title or head.title)
     return replace(info, status="running" if running else "paused" if paused else "idle")

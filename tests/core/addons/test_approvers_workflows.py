@@ -104,11 +104,13 @@ async def test_a_request_that_gets_no_answer_ends_the_run_and_withdraws_the_othe
         assert (await host.approvals(BOSS).get(first)).status == ending
         assert ending in (await settled(host)).text
     assert (await host.approvals(BOSS).get(second)).status == "withdrawn"
+    assert (await host.space(ALICE).timeline("t", "w")).thread.status == "idle"
     assert (await host.run("w", "afresh", **ON_THREAD)).text == "started afresh"
 
 
 async def test_a_message_after_a_withdrawal_is_not_the_answer(office):
     (id,) = (await (host := await start(office)).run("w", "text", **ON_THREAD)).approval_ids
+    assert (await host.space(ALICE).timeline("t", "w")).thread.status == "paused"
     await host.approvals(ALICE).withdraw(id)
     assert (await host.run("w", "yes", **ON_THREAD)).text == "started yes"
 
