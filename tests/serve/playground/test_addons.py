@@ -156,10 +156,15 @@ def test_the_list_stops_marking_a_thread_that_is_not_shown_once_it_no_longer_wai
 
 
 def test_a_requester_can_withdraw_and_acting_as_another_hides_threads_and_drafts(tab, shop, user):
-    act_as(tab, user, shop.url).ask(REFUND)
+    act_as(tab, user, shop.url).page.get_by_role("link", name="review").click()
+    expect(tab.page.get_by_role("heading", level=1)).to_have_text("review")
+    tab.ask("Our shop")
+    expect(tab.threads).to_contain_text(["Waiting"])
     tab.button("Withdraw").click()
     expect(tab.states).to_contain_text("Withdrawn")
-    tab.button("New thread").click()
+    expect(tab.threads).not_to_contain_text(["Waiting"])
+    tab.page.get_by_role("link", name="shop agent").click()
+    expect(tab.page.get_by_role("heading", level=1)).to_have_text("shop")
     tab.message.fill("mine")
     expect(act_as(tab, "other").page.get_by_text("No threads yet.")).to_be_visible()
     expect(tab.message).to_have_value("")
@@ -177,6 +182,7 @@ def test_usage_memory_and_schedules_are_shown_and_can_be_deleted(tab, shop, user
             tab.page.get_by_role("link", name=f"{page} 1").click()
             tab.button(f"Delete {name}").click()
             tab.button("Delete").click()
+            expect(tab.page.get_by_text(re.compile("No (file|schedule) is left"))).to_be_visible()
             expect(tab.page.get_by_role("list", name="Pages").get_by_role("link", name=page)).to_have_count(0)
         assert api.get("/v1/me/files").json()["data"] == api.get("/v1/schedules").json()["data"] == []
         (row,) = api.get("/v1/usage").json()["data"]

@@ -88,7 +88,10 @@ function removable(element, kind, name, route) {
     } catch (error) {
       if (error.status !== 404) return toast(`The ${kind} was not deleted. ${error.message}`);
     }
+    const page = row.parentElement;
     row.remove();
+    if (!page.querySelector(".removable")) page.replaceChildren(el("p.note", {}, `No ${kind} is left.`));
+    page.focus({ preventScroll: true });
     listPages();
   }
   const row = el("div.removable", {}, element, iconButton("bin", `Delete ${name}`, remove));

@@ -64,12 +64,13 @@ export class Referral {
   #draw(request) {
     const { status, can_withdraw } = request;
     if (status === this.#status || !this.waits) return;
+    const wasWaiting = this.#status === "waiting";
     [this.#status, this.waits] = [status, status === "waiting"];
     const withdraw = el("button", { onclick: () => this.#ask("DELETE") }, "Withdraw");
     const more = [...particulars(request), can_withdraw && el("div.actions", {}, withdraw)];
     const state = el("span.state");
     showStatus(state, request);
     this.element.replaceChildren(...describe(request, state), ...more.filter(Boolean), this.#problem);
-    if (!this.waits) this.onDecided();
+    if (wasWaiting) this.onDecided();
   }
 }

@@ -136,7 +136,7 @@ export class Transcript {
       turn.cards.append(card.element);
     }
     for (const id of record.approval_ids.filter((each) => !this.#referrals.has(each))) {
-      this.#referrals.set(id, new Referral(id, () => this.thread.dispatchEvent(new Event("change"))));
+      this.#referrals.set(id, new Referral(id, () => this.thread.sync()));
       turn.cards.append(this.#referrals.get(id).element);
     }
   }
