@@ -5,7 +5,6 @@ layers. So a reply's first pieces go straight through, and later ones wait a mom
 """
 
 import asyncio
-import contextlib
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ _PROMPT_PIECES = 3
 
 _EVENT_END = re.compile(rb"(\r?\n\r?\n)")
 _EVENT = re.compile(rb"((?:event: ?[\w.]+\r?\n)?data: ?)(\{[^\r\n]*\})")
+_DATA = re.compile(rb"(?:^|[\r\n])data:[ \t]*\S")
 _RESPONSES_TYPES = {f"response.{kind}.delta" for kind in ("output_text", "reasoning_text", "reasoning_summary_text")}
 _TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "text", "thinking")
 """Where a `delta` object has its text: the first three in Chat Completions, and the others in Anthropic's Messages."""
@@ -98,7 +98,8 @@ class _JoiningStream(httpx2.AsyncByteStream):
                 continue
             if run:
                 joined.append(run.encode())
-            if (run := piece) is None:
+            # Some gateways keep a connection alive with events that have no data, and OpenAI's SDK fails on those.
+            if (run := piece) is None and _DATA.search(event):
                 joined += event, end
         return b"".join([*joined, run.encode() if run else b""])
 
@@ -124,12 +125,14 @@ class _Piece:
 
 def _piece_in(event: bytes, end: bytes) -> _Piece | None:
     # Whatever is not of a known shape, such as half of an emoji, goes on unchanged for the SDK to judge.
-    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    try:
         if (found := _EVENT.fullmatch(event)) and (place := _text_in(data := _decode(found[2]))):
             holder, field = place
             if isinstance(text := holder.pop(field), str) and text:
                 ignored = {name: data.pop(name) for name in _OF_NO_ACCOUNT if name in data}
                 return _Piece(event + end, found[1], data, ignored, holder, field, [text])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
     return None
 
 

@@ -6,6 +6,7 @@ import json
 import random
 
 import httpx2
+import openai
 import pytest
 
 from agentfn.models.joining import join_pieces
@@ -98,6 +99,15 @@ async def test_events_that_say_more_than_their_text_go_on_unchanged(events):
     assert await events_of(wire(events)) == events
 
 
+@pytest.mark.parametrize("empty", [b"data:", b"data: \r", b"event: ping", b"retry: 3000", b"id: 1\n\n: alive"])
+async def test_an_event_with_no_data_does_not_reach_the_sdk(empty):
+    body = b"%s\n\n%sdata: [DONE]\n\n" % (empty, wire([chat({"content": "a"})]))
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(lambda _: joining(Source([body]))))
+    async with openai.AsyncOpenAI(base_url="http://127.0.0.1/v1", api_key="key", http_client=http) as client:
+        chunks = await client.chat.completions.create(model="m", messages=[], stream=True)
+        assert [chunk.choices[0].delta.content async for chunk in chunks] == ["a"]
+
+
 async def test_what_came_before_a_silence_or_a_break_is_passed_on_first():
     go_on, said = asyncio.Event(), ""
     steps = [*(wire([responses(text)]) for text in "abcd"), go_on, wire([responses("e")]), httpx2.ReadError("cut")]
@@ -126,7 +136,7 @@ async def test_closing_the_response_stops_its_reading():
 
 async def test_a_second_loop_over_the_stream_goes_on_where_the_first_stopped():
     go_on = asyncio.Event()
-    response = joining(Source([b"data: [DONE]\n\n", go_on, b": the end\n\n"]))
+    response = joining(Source([b"data: [DONE]\n\n", go_on, b"data: the end\n\n"]))
     await anext(response.aiter_bytes())
     go_on.set()
-    assert [chunk async for chunk in response.stream] == [b": the end\n\n"]
+    assert [chunk async for chunk in response.stream] == [b"data: the end\n\n"]
