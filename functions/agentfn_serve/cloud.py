@@ -5,9 +5,11 @@ from typing import Literal
 
 from starlette.types import ASGIApp
 
-from agentfn import Host, SetupError, model_client, uses_demo_model
+from agentfn import Host, SetupError, model_client, telemetry, uses_demo_model
 from agentfn_serve.asgi import asgi_app
 from agentfn_serve.process import starting
+
+_OWN_STORE = {"azure": "azure", "aws": "dynamodb"}
 
 
 def cloud_app(host: Host, platform: Literal["azure", "aws"]) -> ASGIApp:
@@ -24,4 +26,6 @@ def cloud_app(host: Host, platform: Literal["azure", "aws"]) -> ASGIApp:
         with suppress(SetupError):
             if not uses_demo_model(host.settings.environ):
                 model_client()
+    if (store := host.settings.store.kind) not in ("sqlite", _OWN_STORE[platform]):
+        telemetry.log.warning("No trigger here reads the %s queue, so background turns need `agentfn worker`.", store)
     return app

@@ -140,6 +140,11 @@ def test_starting_loads_the_sdks_that_a_turn_needs_and_neither_fastapi_nor_the_o
     assert watched & set(loaded.split()) == {"openai", "azure.data.tables"}
 
 
+def test_a_store_whose_queue_has_no_trigger_is_named_at_the_start(env, postgres):
+    with FunctionsHost({**env, **postgres.store_env()}) as instance:
+        assert "the postgres queue, so background turns need `agentfn worker`" in instance.logs
+
+
 def test_the_demo_model_is_refused_and_the_log_says_what_to_set(env):
     no_model = {name: value for name, value in env.items() if not name.startswith("OPENAI_")}
     with FunctionsHost(no_model) as instance, openai_client(instance) as client:
