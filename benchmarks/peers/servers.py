@@ -3,10 +3,10 @@
 import json
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 import uuid
+import zlib
 from pathlib import Path
 
 import aiohttp
@@ -14,7 +14,7 @@ import aiohttp
 from benchmarks.client import Failed, Thread, events, send
 from benchmarks.rig import BYTECODE, Server, until
 from tests.support.process import Process, free_port, listening
-from tests.support.tools import installed
+from tests.support.tools import ROOT, installed
 
 _APPS = Path(__file__).parent / "apps"
 _NO_TELEMETRY = {
@@ -38,13 +38,15 @@ class Peer(Thread):
 
     title = ""
     packages = ()
+    environment = ""
+    """The name of its folder of packages, if that of the first will not do."""
 
     @classmethod
     def programs(cls):
         def command(directory):
             return [sys.executable, "-c", _MAKE_ENVIRONMENT, directory, *cls.packages]
 
-        return installed(f"peer {cls.packages[0]}", command) / "bin"
+        return installed(f"peer {cls.environment or cls.packages[0]}", command) / "bin"
 
     @classmethod
     def version(cls):
@@ -100,11 +102,11 @@ class _Responses(Peer):
 
 
 class Agentfn(_Responses):
-    title = versioned = "agentfn"
+    """It too gets an environment of its own, since its libraries would import some of the test tools."""
 
-    @classmethod
-    def programs(cls):
-        return Path(sysconfig.get_path("scripts"))
+    title = versioned = "agentfn"
+    packages = ("--editable", str(ROOT))
+    environment = f"agentfn {zlib.crc32(bytes(ROOT) + (ROOT / 'pyproject.toml').read_bytes()):x}"
 
     @classmethod
     def command(cls, port, folder):
@@ -121,10 +123,7 @@ class Framework(_Responses):
     """Not a peer, but the floor for any host that gives the framework's own client each turn and each token."""
 
     title, app = "framework alone", "on_framework.py"
-
-    @classmethod
-    def programs(cls):
-        return Path(sys.executable).parent
+    packages, environment = Agentfn.packages, Agentfn.environment
 
 
 class Foundry(_Responses):

@@ -234,7 +234,7 @@ def edit_messages(client: Any, edit: Callable[[Any, Any], None], before: Callabl
 
 
 def convert_texts_alike(client: Any) -> None:
-    """Have this OpenAI client convert one message of plain text for each speaker, and copy the result for the others.
+    """Have this OpenAI client convert one sample text for each speaker, and copy the result for each plain text.
 
     Converting each would be a quarter of a turn's CPU on a long thread. A client with conversion code of the app's
     own is left alone, since that code may depend on the text.
@@ -242,13 +242,14 @@ def convert_texts_alike(client: Any) -> None:
     is_stock = type(client).__module__.partition(".")[0] in ("agent_framework_openai", "agentfn")
     if not is_stock or getattr(client, "message_preparer", None):
         return
-    prepare, first = client._prepare_message_for_openai, dict[tuple[str, str | None], dict[str, Any]]()
+    prepare, samples = client._prepare_message_for_openai, dict[tuple[str, str | None], dict[str, Any]]()
 
     def converted(message: Message, **keywords: Any) -> Any:
         if (text := _only_text(message)) is None:
             return prepare(message, **keywords)
-        if (item := first.get(speaker := (message.role, message.author_name))) is None:
-            item = first[speaker] = prepare(message, **keywords)[0]
+        if (item := samples.get(speaker := (message.role, message.author_name))) is None:
+            sample = Message(message.role, ["-"], author_name=message.author_name)
+            item = samples[speaker] = prepare(sample, **keywords)[0]
         # Chat Completions has the text as a string, and Responses in a list of one part.
         content = item["content"]
         return [{**item, "content": text if isinstance(content, str) else [{**content[0], "text": text}]}]
