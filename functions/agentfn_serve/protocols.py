@@ -5,16 +5,16 @@ whatever its handlers raise.
 """
 
 import contextlib
-from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
+
+from msgspec import Struct
 
 from agentfn import Courier, FollowUp, Host, SetupError
 from agentfn_serve import push_settings, telegram_settings
 
 
-@dataclass(frozen=True, slots=True)
-class Protocol:
+class Protocol(Struct, frozen=True):
     paths: tuple[str, ...]
     library: str | None = None
     """What it imports from the extra that has its name."""

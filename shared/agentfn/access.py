@@ -1,7 +1,8 @@
 """What one caller may reach. Every lookup of a target, a thread or a turn goes through here."""
 
 import asyncio
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from agentfn import limits
 from agentfn.blocking import resolve
@@ -20,8 +21,7 @@ from agentfn.threads.removal import sweep
 from agentfn.threads.thread import Thread, no_such_thread, no_such_turn
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
+class Access(Struct, frozen=True):
     engine: Engine
     caller: Caller
     owner: Owner

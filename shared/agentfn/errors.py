@@ -3,8 +3,9 @@
 A message is safe to show to the caller: it holds no token, key, prompt or upstream text.
 """
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
+
+from msgspec import Struct
 
 MEANING = "agentfn_meaning"
 """The attribute of a failed model call's exception that holds the `AgentfnError` for the caller.
@@ -17,8 +18,7 @@ class SetupError(Exception):
     """The app or its settings are wrong. It is for the operator, and stops the start where it can."""
 
 
-@dataclass(frozen=True, slots=True)
-class ModelReport:
+class ModelReport(Struct, frozen=True):
     """What a provider said of a call that failed. Each field is a number or an identifier, so it is safe to log."""
 
     model: str | None = None

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentfn import (
@@ -46,8 +46,7 @@ async def stream(batches: AsyncGenerator[list[Event], None], after: int = -1) ->
             yield writer.broken_off(error)
 
 
-@dataclass(frozen=True, slots=True)
-class _EventNames:
+class _EventNames(Struct, frozen=True):
     """The names that differ between a message's text, a refusal and a reasoning item's text."""
 
     part_events: str
@@ -61,8 +60,7 @@ _REFUSAL = _EventNames("response.content_part", "response.refusal", "content_ind
 _SUMMARY = _EventNames("response.reasoning_summary_part", "response.reasoning_summary_text", "summary_index", {})
 
 
-@dataclass(slots=True)
-class _OpenText:
+class _OpenText(Struct):
     """The message or reasoning item whose text is being streamed."""
 
     first: Text | Reasoning

@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import itertools
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from agent_framework import Message
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agentfn import Invalid, NotFound, Space, TooLarge, attached_reasoning, digest, limits, locate_item, paused_turn
 from agentfn_serve.openai_wire.contents import function_call, function_result, read_contents, read_role
@@ -41,8 +40,7 @@ class _Item(Struct, omit_defaults=True):
         return word(self.type) or ("item_reference" if self.id and not (self.role or self.content) else "message")
 
 
-@dataclass(slots=True)
-class Input:
+class Input(Struct):
     messages: list[Message] = field(default_factory=list)
     answers: dict[str, Any] = field(default_factory=dict)
 

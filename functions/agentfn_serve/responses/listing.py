@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import dropwhile, islice, pairwise
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from starlette.requests import Request
 
 from agentfn import NotFound, Space, ThreadInfo, Turn, limits, locate_item, paused_turn
@@ -15,8 +15,7 @@ from agentfn_serve.responses.items import ApprovalRequest, FunctionCall, Item, i
 from agentfn_serve.web.query import page_limit, query_text
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
+class Page(Struct, frozen=True):
     limit: int
     newest_first: bool
     after: str | None

@@ -1,7 +1,6 @@
 """What a protocol is given: the host, and the way to learn who is calling and at what address."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from starlette.requests import Request
 
 from agentfn import Caller, Host, Space, TurnArguments
@@ -9,8 +8,7 @@ from agentfn_serve.auth import Authenticator
 from agentfn_serve.web.following import FollowLimit
 
 
-@dataclass(frozen=True, slots=True)
-class Service:
+class Service(Struct, frozen=True):
     host: Host
     authenticator: Authenticator
     protocol: str | None

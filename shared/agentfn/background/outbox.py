@@ -8,9 +8,9 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentfn import telemetry
@@ -201,8 +201,7 @@ async def _take_and_run(engine: Engine, thread: Thread, slot: Slot, handler: Han
     return max(left, 1) if row.holder or left < _EARLY_SECONDS else None
 
 
-@dataclass(frozen=True, slots=True)
-class Held:
+class Held(Struct, frozen=True):
     """A follow-up that this instance may run."""
 
     engine: Engine

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentfn import limits, telemetry
@@ -61,20 +62,17 @@ _MARGIN_SECONDS = 5
 """How long before the platform's time limit a worker stops, so that it can hand back an unfinished turn."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Done:
+class _Done(Struct, frozen=True):
     """The turn has ended, or its thread is gone."""
 
 
-@dataclass(frozen=True, slots=True)
-class _HeldFor:
+class _HeldFor(Struct, frozen=True):
     """Another instance holds the turn or the one before it, and may die. Look again after this long."""
 
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class _InLine:
+class _InLine(Struct, frozen=True):
     """Only background turns are ahead. The worker that ends the last of them enqueues this one, so it needs no slot."""
 
 

@@ -2,10 +2,11 @@
 
 import math
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from agent_framework import Message
+from msgspec import Struct
 
 from agentfn import causes, limits, telemetry
 from agentfn.engine import transcript_match
@@ -29,8 +30,7 @@ from agentfn.threads.thread import Room, Thread
 from agentfn.transcript import take_results
 
 
-@dataclass(frozen=True, slots=True)
-class Prepared:
+class Prepared(Struct, frozen=True):
     turn: TurnInput
     plan: Plan
     hashes: tuple[str, ...] | None = None

@@ -4,11 +4,11 @@ import asyncio
 import copy
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from agent_framework import ChatResponse, ChatResponseUpdate, Message, ResponseInvalidatedException, ResponseStream
+from msgspec import Struct, field
 
 from agentfn import telemetry
 from agentfn.blocking import resolve
@@ -33,8 +33,7 @@ _QUIRKS: dict[tuple[str, str | None], frozenset[str]] = {}
 _WITHOUT_RETRIES: WeakKeyDictionary[Any, tuple[object, Any]] = WeakKeyDictionary()
 
 
-@dataclass(slots=True)
-class ModelCalls:
+class ModelCalls(Struct):
     """What the model calls of one turn share."""
 
     seconds: float

@@ -3,18 +3,17 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from agent_framework import ChatResponseUpdate, FunctionTool, Message
+from msgspec import Struct
 
 from agentfn.models.window import content_size, message_size
 
 _CHARACTERS_A_TOKEN = 4
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class OpenReply:
+class OpenReply(Struct, frozen=True, eq=False):
     """A reply that the provider has begun to send."""
 
     messages: Sequence[Message]

@@ -7,11 +7,11 @@ layers. So a reply's first pieces go straight through, and later ones wait a mom
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from typing import Any
 
 import httpx2
 import msgspec
+from msgspec import Struct
 
 _HOLD_SECONDS = 0.022
 """With the time to read what has come, a piece is passed on within 25 ms."""
@@ -104,8 +104,7 @@ class _JoiningStream(httpx2.AsyncByteStream):
         return b"".join([*joined, run.encode() if run else b""])
 
 
-@dataclass(slots=True)
-class _Piece:
+class _Piece(Struct):
     """An event that holds a piece of text and nothing else of note. `data` is without the text."""
 
     event: bytes

@@ -3,11 +3,11 @@
 import asyncio
 import ssl
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
 import httpx2
+from msgspec import Struct, field
 
 from agentfn.models.joining import join_pieces
 
@@ -61,8 +61,7 @@ class PoolPerLoop(httpx2.AsyncClient):
         return self._pools[loop][0]
 
 
-@dataclass(slots=True)
-class _Pool:
+class _Pool(Struct):
     """The HTTP client walks all of a pool's connections for each request, so a crowd gets many small pools."""
 
     client: httpx2.AsyncClient

@@ -4,10 +4,10 @@ import contextlib
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from agent_framework.exceptions import ChatClientException
+from msgspec import Struct
 
 from agentfn.causes import chain_of
 from agentfn.errors import AgentfnError, Invalid, ModelReport, RateLimited, TimedOut, TurnFailed
@@ -74,8 +74,7 @@ def identifier(value: object) -> str | None:
     return str(value) if isinstance(value, str | int) and _IDENTIFIER.fullmatch(str(value)) else None
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(Struct, frozen=True):
     """A failed call. `said` is the provider's own text, which may quote a prompt, so it is never shown or logged."""
 
     report: ModelReport

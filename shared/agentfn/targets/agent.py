@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from agent_framework import AgentResponse, AgentSession, Message, RawAgent
+from msgspec import Struct
 
 from agentfn.blocking import resolve
 from agentfn.errors import Invalid, TurnFailed
@@ -113,8 +114,7 @@ def _for_other_agent(agent: Any, options: dict[str, Any], name: str) -> dict[str
     return {}
 
 
-@dataclass(slots=True)
-class _PreparedAgent:
+class _PreparedAgent(Struct):
     turn: TurnInput
     agent: Any
     session: AgentSession

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from agent_framework import AgentResponse, ChatMiddlewareLayer, Content, FunctionTool, Message, RawAgent
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agentfn.errors import TurnFailed
@@ -87,8 +87,7 @@ def unused_call_id(turn: TurnInput, call_id: str, taken: Collection[str] = ()) -
     return call_id
 
 
-@dataclass(slots=True)
-class Answers:
+class Answers(Struct):
     """What a turn says to the pauses before it."""
 
     requests: dict[str, Content] = field(default_factory=dict)

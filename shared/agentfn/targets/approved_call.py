@@ -7,19 +7,18 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
-from dataclasses import dataclass, field
 from typing import Any
 
 from agent_framework import FunctionInvocationContext, FunctionTool
 from agent_framework.exceptions import ToolExecutionException
+from msgspec import Struct, field
 
 from agentfn.targets import framework
 
 CHANGED = "The call was not run, because middleware changed its arguments after it was approved."
 
 
-@dataclass(slots=True)
-class _ApprovedCall:
+class _ApprovedCall(Struct):
     tool: FunctionTool
     arguments: dict[str, Any] | None
     """`None` if the framework asked for the approval, since it then checks them itself."""

@@ -1,16 +1,15 @@
 """What a running turn has taken in and done so far, for its owner to read if it fails or is cancelled."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
 
 from agent_framework import Content, Message
+from msgspec import Struct, field
 
 from agentfn.targets.output import Output, arguments_text
 from agentfn.turn import Part, Text, ToolCall, ToolResult
 
 
-@dataclass(slots=True)
-class SoFar:
+class SoFar(Struct):
     input: Callable[[], Sequence[Message] | None] = lambda: None
     """Gives the turn's new messages, or `None` while a guardrail has yet to see them. No content is kept then."""
     screened: bool = False

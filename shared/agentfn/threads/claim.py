@@ -1,9 +1,9 @@
 """Starting a turn: adding it to its thread's head, which makes the thread if need be."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentfn import limits
@@ -25,8 +25,7 @@ _LATE_SECONDS = 1
 """A claim that comes this long after its request arrived checks for an erase in between."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ClaimRequest:
+class ClaimRequest(Struct, frozen=True, kw_only=True):
     """What a turn asks of its thread."""
 
     owner: Owner

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from agentfn.clock import poll_delays
 from agentfn.errors import Busy, Conflict
@@ -22,8 +23,7 @@ DECLINED = digest("declined")
 ROWS_A_BATCH = 90
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     """An answer to a pause, reduced to what the ledger needs to compare it with another."""
 
     pause_id: str

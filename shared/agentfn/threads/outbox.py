@@ -7,8 +7,8 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentfn.identity import digest
@@ -24,8 +24,7 @@ PARTITIONS = tuple(f"outbox-{number}" for number in range(8))
 """Several, because a cloud's table limits the writes to one partition. All of a thread's rows are in the same one."""
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(Struct, frozen=True):
     """The place of one follow-up's row."""
 
     store: ThreadStore

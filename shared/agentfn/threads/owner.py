@@ -1,6 +1,6 @@
 """Addresses. The owner is part of every one, and they are made of hashes, so no client text reaches a key."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from agentfn.identity import digest
 
@@ -8,8 +8,7 @@ _END_OF_TIME = 16**12 - 1
 _RECORDS = "r"
 
 
-@dataclass(frozen=True, slots=True)
-class Owner:
+class Owner(Struct, frozen=True):
     """A caller's space, or the part of it that belongs to one named user."""
 
     root: str

@@ -7,8 +7,8 @@ is a row of its own, written once, together with the head that stops listing it 
 import asyncio
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentfn.errors import Conflict
@@ -22,8 +22,7 @@ from agentfn.threads.thread import Change, Thread
 _ID = re.compile(r"apr_([0-9a-f]{32})([0-9a-f]{32})([0-9a-f]{5})([0-9a-f]{12})_(0|[1-9][0-9]{0,2})")
 
 
-@dataclass(frozen=True, slots=True)
-class ReferralStatus:
+class ReferralStatus(Struct, frozen=True):
     """A referral and its resolution so far, as a later turn on its thread reads them."""
 
     position: int

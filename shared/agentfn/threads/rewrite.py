@@ -1,9 +1,9 @@
 """Changing a turn from outside: cancelling an open one, and dismissing, editing or deleting an ended one."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 
 from agent_framework import Message
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentfn.errors import Conflict
@@ -40,8 +40,7 @@ _TRIES = 10
 _TURNS_A_READ = 200
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
+class _Plan(Struct, frozen=True):
     """What an ended turn becomes."""
 
     row: TurnRow

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
+from msgspec import Struct, field
 
 from agentfn.clock import Clock
 from agentfn.errors import Unavailable
@@ -26,8 +26,7 @@ _OVERHEAD = 1200
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class TurnCache:
+class TurnCache(Struct):
     """A thread's ended turns. They cannot change while its generation and revision stay the same."""
 
     generation: str
@@ -50,8 +49,7 @@ class TurnCache:
                     self.size -= weight(row)
 
 
-@dataclass(frozen=True, slots=True)
-class Seen:
+class Seen(Struct, frozen=True):
     """A thread as last read or written."""
 
     head: Head

@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentfn import telemetry
@@ -30,8 +30,7 @@ _CHUNKS_WITH_ROW = 2
 R = TypeVar("R", bound=Record)
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
+class Change(Struct, frozen=True):
     """The next head, and the rows that are written with it."""
 
     head: Head

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from agentfn import limits
 from agentfn.errors import Invalid
@@ -20,8 +21,7 @@ from agentfn.threads.unfinished import with_record
 from agentfn.turn import ThreadInfo, Turn
 
 
-@dataclass(frozen=True, slots=True)
-class FinalAnswer:
+class FinalAnswer(Struct, frozen=True):
     """The first answer to a pause. It stands even if the turn that gave it failed."""
 
     approved: bool

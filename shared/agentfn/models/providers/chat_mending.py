@@ -6,9 +6,10 @@ Servers that copy the API leave fields out, set them to null, or put them elsewh
 import copy
 import json
 import secrets
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, Self
+
+from msgspec import Struct, field
 
 from agentfn.messages import json_or_text
 from agentfn.models.providers.responses import require_reply
@@ -94,8 +95,7 @@ class _MendedStream:
         return self._calls[-1] if goes_on and self._calls else None
 
 
-@dataclass(slots=True)
-class _StreamedCall:
+class _StreamedCall(Struct):
     number: int
     given_index: int | None
     given_id: str | None
