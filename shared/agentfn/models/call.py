@@ -5,7 +5,6 @@ import copy
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from agent_framework import ChatResponse, ChatResponseUpdate, Message, ResponseInvalidatedException, ResponseStream
 from msgspec import Struct, field
@@ -20,6 +19,7 @@ from agentfn.models.reading import CUT_SHORT, Reading
 from agentfn.models.recovery import callers_fault, concede, quirk_for
 from agentfn.models.repair import Concessions, repair
 from agentfn.models.reports import BadReply, Problem, problem_of, unfinished, unreadable
+from agentfn.models.sdks import is_apps_own, without_retries
 from agentfn.models.silence import Silence
 from agentfn.models.window import Window
 
@@ -30,7 +30,6 @@ _LONGEST_WAIT = 5
 
 _QUIRKS: dict[tuple[str, str | None], frozenset[str]] = {}
 """What each service and model has been found to want, for as long as the process lives."""
-_WITHOUT_RETRIES: WeakKeyDictionary[Any, tuple[object, Any]] = WeakKeyDictionary()
 
 
 class ModelCalls(Struct):
@@ -75,6 +74,8 @@ class _Call:
         self._conceded = turn.conceded.get(self._key) or Concessions(_QUIRKS.get(self._key, frozenset()))
         self._conceded_before = self._conceded
         self._sdk = getattr(client, provider.sdk) if provider.sdk else None
+        self._sdk_retries = bool(provider.sdk) and is_apps_own(self._sdk, provider.resource)
+        """The SDK client is used as it is, so it tries a failed request again by itself."""
         self._retries = 0
         self._response: ChatResponse[Any] | None = None
 
@@ -157,8 +158,8 @@ class _Call:
                 options = {name: each for name, each in options.items() if not _is_refused(name, each, conceded)}
             messages = provider.request(repair(messages, options, provider, conceded), options, conceded.quirks)
             client = copy.copy(client)
-            if provider.sdk:
-                setattr(client, provider.sdk, _without_retries(self._sdk))
+            if provider.sdk and not self._sdk_retries:
+                setattr(client, provider.sdk, without_retries(self._sdk))
             provider.hook(client, conceded.quirks)
         return client._inner_get_response(messages=messages, options=options, stream=stream, **self._more)
 
@@ -191,7 +192,7 @@ class _Call:
             self._conceded = conceded
             return True
         bad = _bad_reply_in(error)
-        worth_it = bad.retry if bad and bad.body is None else problem.transient
+        worth_it = bad.retry if bad and bad.body is None else problem.transient and not self._sdk_retries
         wait = problem.wait if problem.wait is not None else _FIRST_WAIT * 2**self._retries * random.uniform(0.75, 1)
         if not worth_it or wait > _LONGEST_WAIT or self._retries >= getattr(self._sdk, "max_retries", _RETRIES):
             return False
@@ -260,13 +261,3 @@ def _says_something(content: Any) -> bool:
 
 def _is_refused(option: str, value: object, conceded: Concessions) -> bool:
     return option != "tools" and quirk_for(option, value) in conceded.quirks
-
-
-def _without_retries(sdk: Any) -> Any:
-    """The SDK's client with no retries and no default timeout. `_Call` has its own, which never wait a minute."""
-    key = getattr(sdk, "api_key", None)
-    if (known := _WITHOUT_RETRIES.get(sdk)) is None or known[0] != key:
-        by_default = getattr(sdk.timeout, "read", None) == 600
-        timeout = type(sdk.timeout)(None, connect=sdk.timeout.connect) if by_default else sdk.timeout
-        known = _WITHOUT_RETRIES[sdk] = key, sdk.with_options(max_retries=0, timeout=timeout)
-    return known[1]

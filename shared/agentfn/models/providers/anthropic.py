@@ -78,6 +78,7 @@ class Anthropic(Provider):
     client_class = "RawAnthropicClient"
     reader = _AnthropicReader
     sdk = "anthropic_client"
+    resource = "beta.messages"
     lacks = (
         *("seed", "frequency_penalty", "presence_penalty", "logit_bias"),
         *("verbosity", "store", "max_tool_calls", "truncation"),

@@ -59,6 +59,8 @@ class Provider:
     reader: ClassVar[type[Reader]] = Reader
     sdk: ClassVar[str | None] = None
     """The client's attribute that holds an SDK client which retries by itself."""
+    resource: ClassVar[str] = ""
+    """The path from that SDK client to the object whose `create` calls the model."""
     lacks: ClassVar[Collection[str]] = ()
     """The options that the client cannot send."""
     endings: ClassVar[Mapping[str | None, str] | None] = None

@@ -25,6 +25,7 @@ from agentfn.models.providers.base import (
 )
 from agentfn.models.providers.chat_mending import mend_reply, mending_streams
 from agentfn.models.providers.responses import send_as_is
+from agentfn.models.sdks import is_wrapped
 from agentfn.targets import framework
 from agentfn.transcript import with_contents
 
@@ -168,6 +169,7 @@ class ChatCompletions(Provider):
     client_class = "RawOpenAIChatCompletionClient"
     reader = _ChatReader
     sdk = "client"
+    resource = "chat.completions"
     lacks = ("max_tool_calls", "truncation")
     endings = {  # noqa: RUF012
         **dict.fromkeys(("stop", "eos", "eos_token", "end", "end_turn", "stop_sequence", "complete"), "stop"),
@@ -212,6 +214,8 @@ class ChatCompletions(Provider):
         return messages
 
     def hook(self, client: Any, quirks: Collection[str]) -> None:
+        wrapped = is_wrapped(client.client, self.resource)
+
         def edit_request(request: Options) -> None:
             if without("store") in quirks and not request.get("store"):
                 request.pop("store", None)
@@ -219,7 +223,8 @@ class ChatCompletions(Provider):
                 request["max_tokens"] = request.pop("max_completion_tokens")
             if ALTERNATING in quirks:
                 request["messages"] = _alternating(request["messages"])
-            send_as_is(request, "messages")
+            if not wrapped:
+                send_as_is(request, "messages")
 
         def edit_message(message: Message, sent: list[dict[str, Any]]) -> None:
             if message.role == "assistant" and (quirks or len(message.contents) > 1 or message.contents[0].call_id):

@@ -3,10 +3,9 @@
 Servers that copy the API leave fields out, set them to null, or put them elsewhere. The SDK passes all that on.
 """
 
-import copy
 import json
 import secrets
-from types import SimpleNamespace
+from collections.abc import AsyncIterator
 from typing import Any, Self
 
 from msgspec import Struct, field
@@ -31,35 +30,51 @@ def mend_reply(raw: Any) -> None:
 
 
 def mending_streams(sdk: Any) -> Any:
-    """A copy of the SDK's client whose streams are mended. The framework reads a chunk before any hook of its own."""
+    """The SDK's client, with its streams mended. The framework reads a chunk before any hook of its own."""
     completions = sdk.chat.completions
 
     async def create(**request: Any) -> Any:
         reply = await completions.create(**request)
         return _MendedStream(reply) if request.get("stream") else reply
 
-    mending = copy.copy(sdk)
-    mending.chat = SimpleNamespace(completions=SimpleNamespace(create=create))
-    return mending
+    return _Overlay(sdk, chat=_Overlay(sdk.chat, completions=_Overlay(completions, create=create)))
 
 
-class _MendedStream:
+class _Overlay:
+    """Another object, with some of its attributes replaced."""
+
+    def __init__(self, under: Any, **replaced: Any) -> None:
+        self._under = under
+        vars(self).update(replaced)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_under"), name)
+
+
+class _MendedStream(_Overlay):
+    """The stream may be a tracer's stand-in for the SDK's, so only `async with` and `async for` are asked of it."""
+
     def __init__(self, stream: Any) -> None:
-        self._stream = stream
+        super().__init__(stream)
+        self._entered = stream
+        self._chunks: AsyncIterator[Any] | None = None
         self._id: str | None = None
         self._calls: list[_StreamedCall] = []
 
     async def __aenter__(self) -> Self:
+        self._entered = await self._under.__aenter__()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._stream.close()
+    async def __aexit__(self, *error: object) -> Any:
+        return await self._under.__aexit__(*error)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Any:
-        while not hasattr(chunk := await anext(self._stream), "choices"):  # Some gateways send `data: null`.
+        if self._chunks is None:
+            self._chunks = aiter(self._entered)
+        while not hasattr(chunk := await anext(self._chunks), "choices"):  # Some gateways send `data: null`.
             pass
         # The framework begins another message wherever the id changes, as some servers' does with each chunk.
         self._id = self._id or chunk.id

@@ -11,6 +11,7 @@ from agent_framework import ChatResponse, ChatResponseUpdate, Content, Message
 from agentfn.messages import PHASE
 from agentfn.models.providers.base import Options, Provider, Reader, is_inline, is_reasoning, media_type, without
 from agentfn.models.reports import unfinished, unreadable
+from agentfn.models.sdks import is_wrapped
 from agentfn.targets import framework
 from agentfn.transcript import with_contents
 
@@ -92,6 +93,7 @@ class Responses(Provider):
     client_class = "RawOpenAIChatClient"
     reader = _ResponsesReader
     sdk = "client"
+    resource = "responses"
     lacks = ("seed", "stop", "frequency_penalty", "presence_penalty", "logit_bias")
     endings = {each: each for each in ("stop", "tool_calls", "length", "content_filter")}  # noqa: RUF012
     quirks = (
@@ -124,13 +126,16 @@ class Responses(Provider):
         return [part for message in messages for part in _in_order(message)]
 
     def hook(self, client: Any, quirks: Collection[str]) -> None:
+        wrapped = is_wrapped(client.client, self.resource)
+
         def edit_request(request: Options) -> None:
             if without("include") in quirks and (rest := set(request.pop("include", ())) - {_ENCRYPTED}):
                 request["include"] = sorted(rest)
             if kind := request.pop("text_format", None):
                 request["text"] = {**request.get("text", {}), "format": _format_of(kind)}
             _restore_resent_reasoning(request.get("input") or [])
-            send_as_is(request, "input")
+            if not wrapped:
+                send_as_is(request, "input")
 
         def edit_message(message: Message, items: list[dict[str, Any]]) -> None:
             phase = message.role == "assistant" and message.contents[-1].additional_properties.get(PHASE)
@@ -162,7 +167,10 @@ def _restore_resent_reasoning(items: list[dict[str, Any]]) -> None:
 
 
 def send_as_is(request: Options, name: str) -> None:
-    """The SDK walks each message against its types, to no effect on plain JSON. It passes `extra_body` straight on."""
+    """The SDK walks each message against its types, to no effect on plain JSON. It passes `extra_body` straight on.
+
+    This is not for a `create` that is wrapped, since its wrapper would find no messages to record or to change.
+    """
     if request.get(name):
         request["extra_body"] = {name: request[name], **(request.get("extra_body") or {})}
         request[name] = []
