@@ -171,8 +171,8 @@ class Target(ABC):
     when_busy: Literal["wait", "refuse", "interrupt"] = "wait"
     rules: Mapping[Any, ApprovalRule] = field(default_factory=dict)
     """By a tool's name, or by the type of a workflow request's data."""
-    transcript_cuts: dict[tuple[str, str], Mark] = field(default_factory=dict, init=False, repr=False)
-    """Where resent transcripts that were too long for the model were cut, by their user and their first message."""
+    transcript_cuts: dict[tuple[str, str, str], tuple[int, Mark]] = field(default_factory=dict, init=False, repr=False)
+    """The size and the cut of each resent transcript that was too long, by its user, model and first message."""
 
     def allowed_options(self, request: TurnRequest) -> dict[str, Any]:
         return allowed_options(self.options, request)

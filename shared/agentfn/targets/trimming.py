@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from agentfn import limits
 from agentfn.errors import Invalid
-from agentfn.models.window import SYSTEM, Window, fingerprint, starts
+from agentfn.identity import digest
+from agentfn.models.window import SYSTEM, Window, fingerprint, message_size, starts
 from agentfn.targets.base import Target, TurnInput
 from agentfn.threads.history import Past, Slot
 from agentfn.threads.records import Cut
@@ -53,7 +54,10 @@ class Trimming:
         ):
             window.keep_last(self._target.history_turns)
         if self._allowed and self._target.transcript_cuts and not history:
-            window.earlier = self._target.transcript_cuts.get(self._transcript_key())
+            size, mark = self._target.transcript_cuts.get(self._transcript_key(), (0, None))
+            # A smaller one is another conversation, though the user's words are the same, and it may well fit.
+            if mark and self._transcript_size() >= size:
+                window.earlier = mark
         return window
 
     def open_window(self) -> Window:
@@ -69,12 +73,20 @@ class Trimming:
         if window.left_out and not window.history and all(message.role != "tool" for message in reply):
             if len(cuts) >= _MOST_TRANSCRIPTS:
                 cuts.clear()
-            cuts[self._transcript_key()] = window.mark()
+            cuts[self._transcript_key()] = self._transcript_size(), window.mark()
         cut = self._latest_cut(input)
         return cut and replace(cut, first=not any(row.cut for row in self._turn.past.turns))
 
-    def _transcript_key(self) -> tuple[str, str]:
-        return self._turn.request.owner.user, fingerprint(self._window.new, 1)
+    def _transcript_key(self) -> tuple[str, str, str]:
+        request = self._turn.request
+        return request.owner.user, digest(str(request.options.get("model"))), fingerprint(self._window.new, 1)
+
+    def _transcript_size(self) -> int:
+        """All that the caller sent for the model to read. A file counts by its bytes."""
+        request, messages = self._turn.request, self._window.new
+        beside = (request.context, request.options.get("instructions"), request.options.get("tools"))
+        files = (content.uri for message in messages for content in message.contents)
+        return sum(map(message_size, messages)) + sum(len(str(each)) for each in (*beside, *files) if each)
 
     def _latest_cut(self, input: Sequence[Message]) -> Cut | None:
         if not self._window.left_out:

@@ -104,6 +104,27 @@ async def test_the_cut_of_a_resent_transcript_holds_for_what_goes_on_from_it(pro
 
 
 @on("chat")
+@pytest.mark.parametrize("large", ["reply", "system message", "instructions"])
+async def test_a_transcript_that_fits_is_not_cut_because_another_had_the_same_questions(provider, model, large):
+    host, model.context = await provider.start(), 600
+
+    async def left_out(size):
+        filler = {large: "y" * size}
+        transcript = [
+            Message("system", [filler.get("system message", "Be kind.")]),
+            *numbered(2),
+            Message("user", ["Go on."]),
+            Message("assistant", [filler.get("reply", "OK")]),
+            Message("user", ["/say OK"]),
+        ]
+        options = {"instructions": filler.get("instructions", "Be brief.")}
+        return (await host.run("a", transcript, caller=ALICE, store=False, options=options)).left_out
+
+    assert await left_out(1800) > 0
+    assert await left_out(2) == 0
+
+
+@on("chat")
 async def test_a_cut_that_only_a_tools_result_needed_is_not_made_in_the_next_transcript(provider, model):
     @tool
     def read() -> str:
