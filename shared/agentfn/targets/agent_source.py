@@ -93,7 +93,7 @@ class AgentSource:
         """The framework keeps a connection that its MCP server has dropped, and every later call on it fails."""
         for server in self._shared.mcp_tools:
             try:
-                await server.session.list_tools()
+                await framework.try_mcp_connection(server)
             except Exception:
                 await server.connect(reset=True)
 

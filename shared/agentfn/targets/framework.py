@@ -44,7 +44,7 @@ PRIVATE_NAMES = {
         "_full_conversation",
         "_pending_agent_requests",
     ),
-    "agent_framework._mcp:MCPTool": ("_run_lifecycle_owner", "_close_on_owner", "_exit_stack"),
+    "agent_framework._mcp:MCPTool": ("_run_lifecycle_owner", "_close_on_owner", "_exit_stack", "_connection"),
     "agent_framework._workflows._checkpoint_encoding": ("_RestrictedUnpickler", "_REGISTERED_CHECKPOINT_TYPE_KEYS"),
     "agent_framework_openai:RawOpenAIChatClient": _OPENAI_NAMES,
     "agent_framework_openai:RawOpenAIChatCompletionClient": _OPENAI_NAMES,
@@ -171,6 +171,11 @@ def close_mcp_with_its_loop() -> None:
     Otherwise it keeps a connection that no loop serves.
     """
     when_imported("agent_framework._mcp", lambda module: _close_when_cancelled(module.MCPTool))
+
+
+async def try_mcp_connection(tool: Any) -> None:
+    """Raises if this MCP tool's server has dropped it. The newest MCP has no ping, and public calls use a cache."""
+    await tool._connection.session.list_tools()
 
 
 def _close_when_cancelled(tools: Any) -> None:

@@ -35,7 +35,7 @@ async def ask(host, text="shelf Emma", turns=3):
 
 
 @pytest.mark.parametrize("kind", ["factory", "instance", "sub-agent"])
-def test_mcp_tools_work_on_each_new_loop(host, library, kind, caplog):
+def test_mcp_tools_work_on_each_new_loop(host, library, kind, caplog, recwarn):
     if kind == "sub-agent":
         host.add_agent("a", Agent(client=model_client({}), tools=[library().as_tool(name="ask")]))
     else:
@@ -44,6 +44,7 @@ def test_mcp_tools_work_on_each_new_loop(host, library, kind, caplog):
         asyncio.run(ask(host, "ask shelf Emma"))
     asyncio.run(host.close())
     assert [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING] == []
+    assert [each for each in recwarn if "MCPTool.session" in str(each.message)] == []
 
 
 def test_an_mcp_servers_process_ends_with_each_loop(host):
