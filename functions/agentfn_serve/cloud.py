@@ -5,7 +5,7 @@ from typing import Literal
 
 from starlette.types import ASGIApp
 
-from agentfn import Host, SetupError, model_client, telemetry, uses_demo_model
+from agentfn import Host, model_client, telemetry, uses_demo_model
 from agentfn_serve.asgi import asgi_app
 from agentfn_serve.process import starting
 
@@ -20,10 +20,11 @@ def cloud_app(host: Host, platform: Literal["azure", "aws"]) -> ASGIApp:
     """
     with starting():
         app = asgi_app(host, platform=platform)
-        # A wrong setting is left for the first request that needs it, which logs what to change.
-        with suppress(SetupError):
+        # A wrong setting is left for the first request that needs it, which logs what to change. The app may not
+        # even use `model_client()`, so nothing here may stop its start.
+        with suppress(Exception):
             _ = host.table
-        with suppress(SetupError):
+        with suppress(Exception):
             if not uses_demo_model(host.settings.environ):
                 model_client()
     if (store := host.settings.store.kind) not in ("sqlite", _OWN_STORE[platform]):

@@ -140,6 +140,12 @@ def test_starting_loads_the_sdks_that_a_turn_needs_and_neither_fastapi_nor_the_o
     assert watched & set(loaded.split()) == {"openai", "azure.data.tables"}
 
 
+def test_a_model_client_that_cannot_be_built_does_not_stop_the_start(env, tmp_path):
+    broken = child_environment({**env, "SSL_CERT_FILE": str(tmp_path / "missing.pem")})
+    code = "import function_app; print(len(function_app.app.get_functions()))"
+    assert int(subprocess.check_output([sys.executable, "-c", code], env=broken, cwd=ROOT, text=True)) > len(PROTOCOLS)
+
+
 def test_a_store_whose_queue_has_no_trigger_is_named_at_the_start(env, postgres):
     with FunctionsHost({**env, **postgres.store_env()}) as instance:
         assert "the postgres queue, so background turns need `agentfn worker`" in instance.logs
