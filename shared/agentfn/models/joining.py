@@ -19,7 +19,7 @@ _READ_SECONDS = 0.001
 _PROMPT_PIECES = 3
 """How many pieces of text go on at once. A reply that is no longer than this never waits."""
 
-_EVENT_END = re.compile(rb"(\r?\n\r?\n)")
+_EVENT_END = re.compile(rb"(\r?\n\r?\n|\r\r)")
 _EVENT = re.compile(rb"((?:event: ?[\w.]+\r?\n)?data: ?)(\{[^\r\n]*\})")
 _DATA = re.compile(rb"(?:^|[\r\n])data:[ \t]*\S")
 _RESPONSES_TYPES = {f"response.{kind}.delta" for kind in ("output_text", "reasoning_text", "reasoning_summary_text")}

@@ -56,7 +56,7 @@ async def events_of(*chunks):
     return [json.loads(line[5:]) async for line in joining(Source(chunks)).aiter_lines() if line]
 
 
-@pytest.mark.parametrize("end", ["\n\n", "\r\n\r\n"])
+@pytest.mark.parametrize("end", ["\n\n", "\r\n\r\n", "\r\r"])
 @pytest.mark.parametrize(
     ("event", "text_of"),
     [
