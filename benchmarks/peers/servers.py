@@ -19,6 +19,7 @@ from tests.support.tools import ROOT, installed
 _APPS = Path(__file__).parent / "apps"
 _NO_TELEMETRY = {
     "AGNO_TELEMETRY": "false",
+    "ENABLE_INSTRUMENTATION": "false",
     "LANGGRAPH_CLI_NO_ANALYTICS": "1",
     "LANGGRAPH_NO_VERSION_CHECK": "1",
     "LANGSMITH_TRACING": "false",

@@ -6,10 +6,8 @@ import sys
 import msgspec
 import uvicorn
 from agent_framework import Agent
-from agent_framework.observability import OBSERVABILITY_SETTINGS
 from agent_framework_openai import OpenAIChatClient, OpenAIChatCompletionClient
 
-OBSERVABILITY_SETTINGS.enable_instrumentation = False
 client = OpenAIChatClient if os.environ["BENCH_API"] == "responses" else OpenAIChatCompletionClient
 agent = Agent(client=client(model="model"), instructions="Answer briefly.", default_options={"store": False})
 sessions = {}
