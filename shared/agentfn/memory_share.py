@@ -43,6 +43,8 @@ _CONTAINER_BYTES = Path("/sys/fs/cgroup/memory.max")
 _Kind = Literal["arrived", "read", "turn"]
 _PART_OF_BUDGET: dict[_Kind, float] = {"arrived": 1 / 6, "read": 1 / 2, "turn": 1}
 """What has `arrived` is a body or a tool's result. It stays while its turn waits, so it must leave room for turns."""
+_LITTLE = 1 / 16
+"""The part of the budget that others may have beside a share that is too large for it."""
 
 _current: ContextVar["MemoryShare | None"] = ContextVar("memory_share", default=None)
 _holders: set["MemoryShare"] = set()
@@ -104,13 +106,12 @@ class MemoryShare:
         """Wait until a body of this size may be read and decoded. A later call corrects the size."""
         if (more := 3 * size - self._held["arrived"]) < 0:
             self._hold("arrived", 3 * size)
-        elif size >= SMALL_BYTES:
+        elif size >= SMALL_BYTES:  # Even for no more bytes: a large turn may have begun while the body was read.
             await self._take("arrived", more, self._patience)
 
     async def read(self, size: int) -> None:
         """Wait until there is room for this many more bytes, which are to be sent or handed to a turn."""
-        if size >= 2 * SMALL_BYTES:
-            await self._take("read", size, self._patience)
+        await self._take("read", size, self._patience)
 
     async def run(self, size: int, patience: float) -> None:
         """Wait until there is room for a turn with this much input and history."""
@@ -189,15 +190,21 @@ class MemoryShare:
             for share in _holders:
                 if not (share._drop or share._waits) and now - share._moved_at > _UNSENT_SECONDS:
                     share._held["read"] = 0
-            total = size + sum(sum(share._held.values()) for share in _holders)
-            of_kind = size + sum(share._held[kind] for share in _holders)
-            if not ((total <= most and of_kind <= most * _PART_OF_BUDGET[kind]) or self._may_go_alone(kind, most)):
+            if not (self._fits(kind, size, most) or self._may_go_alone(kind, most)):
                 return False
             self._held[kind] += size
             self._moved_at = now
             if self._chain:
                 _holders.add(self)
             return True
+
+    def _fits(self, kind: _Kind, size: int, most: float) -> bool:
+        """While half of the budget is free, one share may pass its kind's part if the others of that kind are small."""
+        total = size + sum(sum(share._held.values()) for share in _holders)
+        held = [size + self._held[kind], *(share._held[kind] for share in _holders if share is not self)]
+        if sum(held) <= most * _PART_OF_BUDGET[kind]:
+            return total <= most
+        return total <= most / 2 and sum(held) - max(held) <= most * _LITTLE
 
     def _may_go_alone(self, kind: _Kind, most: float) -> bool:
         """Whether to go past the budget, because no other share is about to free much. So work of any size gets done.
@@ -207,7 +214,7 @@ class MemoryShare:
         kinds: tuple[_Kind, ...] = ("arrived", "read", "turn") if kind == "arrived" else ("read", "turn")
         is_holding = any(share._held[each] for share in self._chain for each in kinds)
         others = (share for share in _holders if share not in self._chain and not (share._waits and is_holding))
-        return sum(share._held[each] for share in others for each in kinds) <= max(most, 0) / 16
+        return sum(share._held[each] for share in others for each in kinds) <= max(most, 0) * _LITTLE
 
 
 def _collect_after(size: float) -> None:
@@ -227,5 +234,5 @@ def _drop_stalled(now: float) -> None:
 
 async def make_room(size: int, copies: int = 2) -> None:
     """Wait until the running request may read this many bytes from the store, which it will hold so many times over."""
-    if share := MemoryShare.current():
+    if size >= SMALL_BYTES and (share := MemoryShare.current()):
         await share.read(copies * size)

@@ -128,6 +128,60 @@ async def test_so_is_one_that_stalls_while_another_needs_its_room(start, monkeyp
     assert (status, body["error"]["code"]) == (503, "memory_full")
 
 
+async def test_a_photo_is_not_held_up_by_one_body_that_is_past_the_bodies_part(start, monkeypatch):
+    monkeypatch.setattr(memory_share, "STALLED_SECONDS", math.inf)
+    monkeypatch.setattr(memory_share.MemoryShare.__init__, "__defaults__", (0.01,))
+    host = await start(24)
+    slow = upload(host, size=2 * MB)
+    await eventually(slow.is_being_read)
+    assert (await upload(host, size=300_000).send().reply())[0] == 200
+    assert (await slow.send().reply())[0] == 200
+
+
+async def test_one_of_unknown_length_is_not_held_up_by_a_turn_that_leaves_room(start, model, monkeypatch):
+    monkeypatch.setattr(memory_share.MemoryShare.__init__, "__defaults__", (0.01,))
+    host = await start(160)
+    running = asyncio.create_task(host.run("a", f"{noise(MB)}\n/gate held", caller=ALICE))
+    await model.gate("held").reached()
+    status, _, _ = await upload(host, "chunked", 400_000).send().reply()
+    model.gate("held").release()
+    assert (status, (await running).status) == (200, "completed")
+
+
+async def test_small_reads_and_queued_turns_go_on_while_the_budget_is_spent(start, model, monkeypatch):
+    monkeypatch.setattr(memory_share.MemoryShare.__init__, "__defaults__", (0.01,))
+    host = await start(6)
+    thread = await thread_of(host, 150_000)
+    large = asyncio.create_task(host.run("a", f"{noise(600_000)}\n/gate held", caller=ALICE))
+    await model.gate("held").reached()
+    try:
+        space = host.space(ALICE)
+        with memory_share.MemoryShare(host.settings):
+            assert len(await space.history(thread)) == 1
+            assert [record async for record in space.export() if record["type"] == "turn"]
+        queued = await host.run("a", f"{noise(100_000)}\n/say ok", caller=ALICE, background=True)
+        async with working(host), asyncio.timeout(60):
+            assert (await space.follow(queued.id).result()).text == "ok"
+    finally:
+        model.gate("held").release()
+        await large
+
+
+async def test_a_tool_that_fails_frees_the_room_that_was_kept_for_its_result(start, model):
+    async def report(fail: bool) -> str:
+        if fail:
+            raise OSError
+        return noise(MB)
+
+    host = await start(100, [report])
+    await host.run("a", '/call report {"fail": false}', caller=ALICE)
+    failing = asyncio.create_task(host.run("a", '/call report {"fail": true}\n/gate held', caller=ALICE))
+    await model.gate("held").reached()
+    held = [sum(share._held.values()) for share in memory_share._holders]
+    model.gate("held").release()
+    assert ((await failing).status, held) == ("completed", [0])
+
+
 async def test_large_turns_that_do_not_fit_together_run_one_after_the_other(start):
     async def hold() -> str:
         nested = await host.run("a", "/say inner", caller=ALICE, thread=threads[2])

@@ -76,6 +76,8 @@ class ToolGuard(FunctionMiddleware):
             raise MiddlewareFailure("The ledger could not be written.") from error.__cause__
         except Exception as error:
             running.so_far.tool_ends(call_id, _FAILED, failed=True)
+            if share:  # Frees the room that was kept for a result.
+                await share.add_result(tool, 0, expected)
             if isinstance(error, ToolExecutionException) and framework.is_sub_agent_approval(error):
                 advice = f"The sub-agent behind `{name}` asked for an approval. Put the approval on `{name}` itself."
                 raise MiddlewareFailure("A sub-agent cannot pause.") from SetupError(advice)

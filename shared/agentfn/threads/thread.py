@@ -210,8 +210,8 @@ class Thread:
 
     async def decode(self, row: Row, kind: type[R], room: Room | None = None) -> R:
         """The whole record. `room` is asked before each step that makes it larger."""
-        if room:
-            await room(stored := len(chunk_keys(row.key, row.value)) * MAX_VALUE_BYTES)
+        if room:  # The last chunk may be nearly empty.
+            await room(stored := len(chunk_keys(row.key, row.value)[:-1]) * MAX_VALUE_BYTES)
         value = await self.whole_value(row)
         if room:
             await room(self.store.codec.size_of(self.partition, row.key, value) - stored)
