@@ -105,16 +105,18 @@ class OwnerRecords:
     def _writes(self, collection: Thread, values: Mapping[str, Any], version: str) -> tuple[Write, ...]:
         if len(values) > limits.RECORDS_A_WRITE:
             raise Invalid(f"One write is past the limit of {limits.RECORDS_A_WRITE} records.")
+        encoded = {key: to_json(value) for key, value in values.items() if value is not None}
+        if any(len(each) > limits.RECORD_BYTES for each in encoded.values()):
+            raise TooLarge(f"A record is past the limit of {limits.RECORD_BYTES:,} bytes of JSON.")
+        limits.check_write(encoded.values())
 
-        def write(key: str, value: Any) -> Write:
-            if value is None:
+        def write(key: str) -> Write:
+            if key not in encoded:
                 return Delete(_row_key(key))
-            if len(encoded := to_json(value)) > limits.RECORD_BYTES:
-                raise TooLarge(f"A record is past the limit of {limits.RECORD_BYTES:,} bytes of JSON.")
-            row = OwnerRecordRow(key=key, value=encoded, version=version, updated=self._store.clock.now())
+            row = OwnerRecordRow(key=key, value=encoded[key], version=version, updated=self._store.clock.now())
             return Put(_row_key(key), collection.encode(_row_key(key), row))
 
-        return tuple(write(key, value) for key, value in values.items())
+        return tuple(map(write, values))
 
 
 def _row_key(key: str) -> str:

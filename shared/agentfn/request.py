@@ -212,10 +212,8 @@ def _follow_ups(arguments: TurnArguments) -> dict[str, str]:
     follow_ups, reply = dict(arguments.get("follow_ups") or {}), arguments.get("reply")
     if reply and arguments.get("background"):
         follow_ups[REPLY + reply.courier] = reply.address
-    if any(len(data) > limits.FOLLOW_UP_DATA for data in follow_ups.values()):
-        raise Invalid(
-            f"A follow-up's data is past the limit of {limits.FOLLOW_UP_DATA:,} characters.", param="follow_ups"
-        )
+    for data in follow_ups.values():
+        limits.check_follow_up_data(data, "follow_ups")
     return follow_ups
 
 

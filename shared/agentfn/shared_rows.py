@@ -74,9 +74,11 @@ class SharedRows:
         if any(key not in values or (values[key] is None and not version) for key, version in expect.items()):
             raise Invalid("`expect` may name only keys that are written, and a deleted one needs a version.")
         times = expires if isinstance(expires, Mapping) else dict.fromkeys(values, expires)
-        batch = [self._write(key, value, expect, write_id, times.get(key)) for key, value in values.items()]
+        encoded = {key: to_json(value) for key, value in values.items() if value is not None}
+        limits.check_write(encoded.values())
+        batch = [self._write(key, encoded.get(key), expect, write_id, times.get(key)) for key in values]
         now, tries = store.clock.now(), 0
-        if marking := any(value is not None for value in values.values()) and not self._is_marked(now):
+        if marking := bool(encoded) and not self._is_marked(now):
             batch.append(Put(HEAD, PLAIN.encode(self._partition, HEAD, Mark(created=now))))
 
         async def send() -> str:
@@ -98,12 +100,12 @@ class SharedRows:
         return 0 <= now - self._store.marked_at(self._partition) < MARK_SECONDS
 
     def _write(
-        self, key: str, value: Any, expect: Mapping[str, str | None], write_id: str, expires: float | None
+        self, key: str, encoded: bytes | None, expect: Mapping[str, str | None], write_id: str, expires: float | None
     ) -> Write:
         row_key, version = _row_key(key), expect.get(key)
-        if value is None:
+        if encoded is None:
             return Delete(row_key, version)
-        if len(encoded := to_json(value)) > limits.SHARED_ROW_BYTES:
+        if len(encoded) > limits.SHARED_ROW_BYTES:
             raise TooLarge(f"A shared row is past the limit of {limits.SHARED_ROW_BYTES:,} bytes of JSON.")
         record = SharedValue(value=encoded, write=write_id, expires=expires)
         sealed = self._store.codec.encode(self._partition, row_key, record)

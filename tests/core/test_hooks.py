@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from agentfn import AgentfnError, Caller, Conflict, Forbidden, RateLimited, TurnFailed, current_turn
+from agentfn import AgentfnError, Caller, Conflict, Forbidden, Invalid, RateLimited, TooLarge, TurnFailed, current_turn
 from tests.core.targets.test_agent_pauses import REFUND, Shop
 from tests.support import workflows
 from tests.support.hosts import ALICE, eventually, stored_bytes, working
@@ -179,6 +179,26 @@ async def test_a_follow_up_runs_only_for_the_turns_that_name_it_and_keeps_what_i
     await take(host, "a", "named", caller=ALICE, follow_ups={"send": "part 1"})
     await drained(host)
     assert tries == ["part 1", "part 2"]
+
+
+async def test_a_follow_ups_data_is_refused_past_its_limit(instances):
+    host, seen = await instances.start(), []
+
+    async def send(follow_up):
+        with pytest.raises(TooLarge, match="100,000"):
+            await follow_up.save("é" * 50_001)
+        await follow_up.save("é" * 50_000)
+        seen.append(follow_up.data)
+
+    host.add_follow_up("send", send, every_turn=False)
+    turn = await host.run("a", "hello", caller=ALICE)
+    with pytest.raises(Invalid, match="16,000"):
+        await host.run("a", "hello", caller=ALICE, follow_ups={"send": "x" * 16_001})
+    with pytest.raises(Invalid, match="16,000"):
+        await host.follow_up_on(ALICE, turn.id, "send", "x" * 16_001)
+    await host.follow_up_on(ALICE, turn.id, "send", "x" * 16_000)
+    await drained(host)
+    assert seen == ["x" * 16_000]
 
 
 async def test_a_follow_up_that_hangs_holds_up_neither_the_turn_nor_another(instances):

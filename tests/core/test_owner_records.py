@@ -51,6 +51,8 @@ async def test_a_write_past_the_limit_stores_none_of_its_records(instances):
     host = await instances.start()
     with pytest.raises(TooLarge, match="250,000"):
         await host.records(ALICE, "notes").write({"small": 1, "large": "x" * 250_000})
+    with pytest.raises(TooLarge, match="400,000"):
+        await host.records(ALICE, "notes").write(dict.fromkeys("ab", "x" * 200_000))
     assert await values(host) == {}
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from agentfn import Caller, Clock, Conflict, Invalid, SetupError, Unavailable
+from agentfn import Caller, Clock, Conflict, Invalid, SetupError, TooLarge, Unavailable
 from agentfn.clock import DAY
 
 OLD, NEW = (base64.b64encode(bytes([n]) * 32).decode() for n in (1, 2))
@@ -27,6 +27,15 @@ async def test_rows_are_read_in_order_by_prefix_or_range_and_partitions_are_apar
     assert await keys(rows, "3", "2") == await keys(host.shared_rows("other", "0")) == []
     with pytest.raises(Invalid, match="a-z"):
         await rows.get("Upper/case")
+
+
+async def test_a_write_past_a_limit_stores_none_of_its_rows(instances):
+    rows = (await instances.start()).shared_rows("index")
+    with pytest.raises(TooLarge, match="50,000"):
+        await rows.write({"small": 1, "large": "x" * 50_000})
+    with pytest.raises(TooLarge, match="400,000"):
+        await rows.write(dict.fromkeys("abcdefghij", "x" * 40_000))
+    assert await keys(rows) == []
 
 
 async def test_a_batch_whose_condition_fails_writes_nothing(on_each_store):

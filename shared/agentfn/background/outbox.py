@@ -13,13 +13,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentfn import telemetry
+from agentfn import limits, telemetry
 from agentfn.clock import poll_delays
 from agentfn.context import CURRENT, CurrentTurn, work_began
 from agentfn.engine.attempt import Attempt
 from agentfn.engine.engine import Engine
 from agentfn.engine.line import look
-from agentfn.errors import AgentfnError, TimedOut, Unavailable
+from agentfn.errors import AgentfnError, TimedOut, TooLarge, Unavailable
 from agentfn.hooks import FollowUp, Handler
 from agentfn.identity import Caller, decode_caller, encode_caller
 from agentfn.ids import TurnRef
@@ -84,6 +84,7 @@ async def add_later(
     engine: Engine, thread: Thread, ref: TurnRef, caller: Caller, name: str, data: str, key: str
 ) -> None:
     """Add a follow-up to a turn that exists already. If one with this name and key is still due, that one stands."""
+    limits.check_follow_up_data(data, "data")
     await _add_row(engine, thread, ref, caller, name, data, key)
     await engine.enqueue(address_of(thread, ref))
 
@@ -276,6 +277,8 @@ class Held(Struct, frozen=True):
         task.result()
 
     async def _save(self, turn: Turn, data: str) -> None:
+        if len(data.encode()) > limits.FOLLOW_UP_SAVED_BYTES:
+            raise TooLarge(f"What a follow-up saves is past the limit of {limits.FOLLOW_UP_SAVED_BYTES:,} bytes.")
         if turn.stored:
             found = await look(self.engine, self.thread, turn_ref(turn.id))
             if found is None or not is_visible(found):

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from standardwebhooks import Webhook
 
-from agentfn import FollowUp, Host, NotFound, SetupError, Unavailable, digest
+from agentfn import FollowUp, Host, NotFound, SetupError, TooLarge, Unavailable, digest
 from agentfn.addons.webhooks.events import EVENTS, Event, event, events_of
 from agentfn.addons.webhooks.sender import WebhookSender
 
@@ -72,7 +72,8 @@ class Webhooks:
                 await self._post(receiver, each)
             except Unavailable:
                 if number or not follow_up.data:
-                    with contextlib.suppress(NotFound):  # The turn has been deleted.
+                    # If the turn has been deleted, or there are too many to save, the next try repeats this one.
+                    with contextlib.suppress(NotFound, TooLarge):
                         await follow_up.save(msgspec.json.encode(left[number:]).decode())
                 raise
 
