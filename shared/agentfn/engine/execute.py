@@ -9,10 +9,12 @@ from agentfn.engine.attempt import Attempt, Listener
 from agentfn.engine.prepare import Prepared, prepare
 from agentfn.errors import Conflict, Invalid
 from agentfn.models.call import ModelCalls
+from agentfn.request import TurnRequest
 from agentfn.targets.base import CONTEXT, Outcome, TurnContext
 from agentfn.targets.guard import wrap_framework_calls
 from agentfn.threads.busy import in_the_way
 from agentfn.threads.ledger import DECLINED, Ledger
+from agentfn.threads.owner import Owner
 from agentfn.threads.private import put_private
 from agentfn.threads.records import Answered
 
@@ -124,5 +126,13 @@ async def record_answers(
     parent, plan = prepared.turn.past.parent, prepared.plan
     if attempt.lease is None or not (prepared.turn.past.asked or prepared.turn.referrals):
         return {}
-    attempt.ledger = Ledger(attempt.lease, parent.position if parent else 0)
+    attempt.ledger = Ledger(attempt.lease, parent.position if parent else 0, _name_if_shared(attempt.request))
     return await attempt.ledger.record(plan.verdicts, once=plan.once, patience=patience, write=write)
+
+
+def _name_if_shared(request: TurnRequest) -> str | None:
+    """What to call the caller, if other people may use its threads too."""
+    caller = request.caller
+    if request.owner == Owner.of(caller.id, caller.user) and not caller.id.startswith("claim:"):
+        return None
+    return caller.display_name or str(caller.claims.get("sub") or caller.id)

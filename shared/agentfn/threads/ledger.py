@@ -60,15 +60,18 @@ async def final_answers(thread: Thread, pause_ids: Sequence[str]) -> dict[str, A
     return {pause: row for pause, row in found.items() if await _standing(thread, head, row) == "final"}
 
 
-def answer_row(thread: Thread, verdict: Verdict, by: TurnRef, parent: int) -> tuple[str, bytes]:
+def answer_row(
+    thread: Thread, verdict: Verdict, turn: TurnRef, parent: int, by: str | None = None
+) -> tuple[str, bytes]:
     key = answer_key(verdict.pause_id)
     row = Answered(
         answer=verdict.answer,
         approved=verdict.answer != DECLINED,
-        position=by.position,
-        nonce=by.nonce,
+        position=turn.position,
+        nonce=turn.nonce,
         parent=parent,
         provisional=not verdict.explicit,
+        by=by,
     )
     return key, thread.encode(key, row)
 
@@ -91,10 +94,11 @@ async def _standing(thread: Thread, head: Head, answer: Answered) -> Literal["fi
 class Ledger:
     """The ledger as one attempt at a turn uses it."""
 
-    def __init__(self, lease: Lease, parent: int) -> None:
+    def __init__(self, lease: Lease, parent: int, by: str | None) -> None:
         self._lease = lease
         self._thread = lease.thread
         self._parent = parent
+        self._by = by
         self._starting: set[str] = set()
         self._started: set[str] = set()
 
@@ -142,9 +146,8 @@ class Ledger:
                 if outcome == "overruled" and first:
                     overruled[verdict.pause_id] = first
                 elif outcome == "write" and wanted:
-                    writes.append(
-                        (Put if first else Insert)(*answer_row(thread, verdict, self._lease.ref, self._parent))
-                    )
+                    row = answer_row(thread, verdict, self._lease.ref, self._parent, self._by)
+                    writes.append((Put if first else Insert)(*row))
             return cleared.then(Change(cleared.head, writes)) if to_write else None
 
         if to_write:

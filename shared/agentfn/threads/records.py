@@ -369,6 +369,8 @@ class Answered(Record, frozen=True, kw_only=True):
     parent: int
     provisional: bool = False
     """A message gave this answer without naming the pause. It counts only if that message's turn becomes history."""
+    by: str | None = None
+    """Who answered, on a thread that several people share. It is only for showing."""
 
 
 class Effect(Record, frozen=True, kw_only=True):

@@ -27,6 +27,8 @@ class FinalAnswer(Struct, frozen=True):
     approved: bool
     by_message: bool
     """It followed from a message, which did not name the pause."""
+    by: str | None
+    """Who gave it, on a thread that several people share. People may choose their names, so only show it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,8 @@ async def _ended(thread: Thread, head: Head, row: TurnRow) -> TimelineEntry:
     if not row.in_history:
         return TimelineEntry(await with_record(thread, row.position, turn), False, {})
     found = await final_answers(thread, [pause.id for pause in turn.pauses])
-    return TimelineEntry(turn, True, {id: FinalAnswer(each.approved, each.provisional) for id, each in found.items()})
+    answers = {id: FinalAnswer(each.approved, each.provisional, each.by) for id, each in found.items()}
+    return TimelineEntry(turn, True, answers)
 
 
 def _size_so_far(turn: Turn) -> int:

@@ -38,6 +38,8 @@ def test_a_manager_decides_in_an_inbox_and_the_requesters_thread_follows(new_tab
     ann.ask('/call refund {"order": "A1", "account": 12345678901234567890}')
     expect(ann.states).to_have_text("Waiting for finance")
     expect(ann.threads).to_contain_text(["Waiting"])
+    notice = ann.turns.get_by_text("the request is waiting for someone to decide")
+    expect(notice).to_be_visible()
     expect(ann.page.get_by_role("link", name="Inbox")).to_have_count(0)
     manager = act_as(new_tab(), "max", shop.url)
     expect(manager.page.get_by_text("No threads yet.")).to_be_visible()
@@ -52,6 +54,11 @@ def test_a_manager_decides_in_an_inbox_and_the_requesters_thread_follows(new_tab
     expect(ann.threads).not_to_contain_text(["Waiting"])
     expect(ann.answers.last).to_contain_text("refunded A1")
     expect(ann.page.locator(".bubble")).to_have_text([re.compile("^/call refund")])
+    expect(notice).to_be_hidden()
+    ann.page.reload()
+    expect(ann.states).to_have_text("Approved by max")
+    expect(notice).to_be_hidden()
+    expect(ann.answers.last).to_be_visible()
 
 
 def test_an_open_inbox_keeps_itself_true_and_keeps_a_reason_that_is_being_typed(tab, shop):
@@ -88,8 +95,8 @@ def test_colleagues_who_share_threads_are_told_apart(new_tab, model):
     with Issuer() as issuer, Server(SAAS, {**model.env, **issuer.environ}) as server:
         clerk, manager = new_tab(), new_tab()
         for tab, token in (
-            (clerk, issuer.mint("clerk-7", org="acme")),
-            (manager, issuer.mint("m", org="acme", roles=["manager"], name="Night manager")),
+            (clerk, issuer.mint("clerk-7", org="acme", plan="team")),
+            (manager, issuer.mint("m", org="acme", plan="team", roles=["manager"], name="Night manager")),
         ):
             tab.user = ""
             tab.page.goto(server.url)
@@ -99,11 +106,16 @@ def test_colleagues_who_share_threads_are_told_apart(new_tab, model):
         manager.page.get_by_role("link", name="Inbox").click()
         manager.page.get_by_role("group", name="Request from clerk-7").get_by_role("button", name="Approve").click()
         expect(clerk.states).to_have_text("Approved by Night manager")
+        expect(clerk.answers.last).to_contain_text("credited 5")
 
         clerk.ask(REFUND)
         manager.page.goto(clerk.page.url)
         manager.button("Approve").click()
-        expect(clerk.states.last).to_have_text("Approved in this thread")
+        expect(clerk.states).to_have_text(["Approved by Night manager"] * 2)
+        expect(clerk.answers.last).to_contain_text("refunded A1")
+        clerk.ask(REFUND)
+        clerk.ask("never mind")
+        expect(clerk.states.last).to_have_text("Declined by a message from clerk-7")
 
         clerk.message.fill("my secret")
         clerk.page.evaluate("() => dispatchEvent(new Event('unauthenticated'))")
@@ -144,6 +156,7 @@ def test_an_approver_answers_a_workflows_request_with_its_form(new_tab, shop):
         expect(each.page.get_by_role("definition")).to_contain_text(["Too short"])
     expect(bea.answers.last).to_have_text("Held back. Too short")
     expect(warning).to_be_hidden()
+    expect(bea.turns.get_by_text("This needs approval")).to_be_hidden()
     expect(bea.page.locator(".bubble")).to_have_text(["Our shop"])
 
 

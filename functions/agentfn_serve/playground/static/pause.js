@@ -62,9 +62,10 @@ export class Pause {
     this.#controls.disabled = busy;
   }
 
-  #outcome({ approved, by_message }) {
+  #outcome({ approved, by_message, by }) {
     const outcome = approved ? this.#kind.accepted : "Declined";
-    // The server keeps that the thread's owner answered, and not which of the people who share it.
+    if (by) return `${outcome} by ${by_message ? "a message from " : ""}${by}`;
+    // No name is kept for a client's tool or for the thread's own owner, and 0.1.0 kept none.
     if (caller.shared) return by_message ? `${outcome} by a message` : `${outcome} in this thread`;
     return `${outcome} by ${by_message ? "your message" : "you"}`;
   }

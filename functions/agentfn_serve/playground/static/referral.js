@@ -3,10 +3,19 @@
 import { call, path } from "./api.js";
 import { showValue } from "./data.js";
 import { el, icon, say } from "./dom.js";
+import { isMessage, textOf } from "./items.js";
 
 const OUTCOMES = { approved: "Approved", declined: "Declined", expired: "Expired", withdrawn: "Withdrawn" };
 /** For someone who shares the requester's threads. */
 const NOT_YOURS = "Only the person who asked, and those who may decide, can see this request.";
+/** The server's own sentence, for clients that have no card. */
+const NOTICE = /^(?:`.+`|This) needs approval, and the request is waiting for someone to decide\. Its id is (\w+)\.$/;
+
+/** For each paragraph of an item, the id of the request that it says is waiting, or null if it says anything else. */
+export function announcedIn(item) {
+  const paragraphs = (isMessage(item) ? textOf(item.content) : "").trim().split("\n\n");
+  return paragraphs.map((paragraph) => NOTICE.exec(paragraph)?.[1] ?? null);
+}
 
 /** A person by their name, or else by the part of their id that differs from their colleagues'. */
 export const personOf = (id, name) => name ?? id?.replace(/^local:|^(oidc|entra):[^#]*#/, "");
@@ -39,11 +48,16 @@ export class Referral {
   #status = null;
   waits = true;
 
-  constructor(id, onDecided) {
-    this.onDecided = onDecided;
+  /** `onEnded` is called once the request is known to have ended, with whether the card had shown it waiting. */
+  constructor(id, onEnded) {
+    this.onEnded = onEnded;
     this.route = path`/v1/approvals/${id}`;
     this.element.append(this.#problem);
     this.refresh();
+  }
+
+  get ended() {
+    return Object.hasOwn(OUTCOMES, this.#status);
   }
 
   refresh() {
@@ -71,6 +85,6 @@ export class Referral {
     const state = el("span.state");
     showStatus(state, request);
     this.element.replaceChildren(...describe(request, state), ...more.filter(Boolean), this.#problem);
-    if (wasWaiting) this.onDecided();
+    if (this.ended) this.onEnded(wasWaiting);
   }
 }

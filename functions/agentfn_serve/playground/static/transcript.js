@@ -3,7 +3,7 @@
 import { el, say } from "./dom.js";
 import { isMessage } from "./items.js";
 import { Pause, isPause, pauseId } from "./pause.js";
-import { Referral } from "./referral.js";
+import { Referral, announcedIn } from "./referral.js";
 import { Turn } from "./turn.js";
 
 const UNCONFIRMED = "The server has not confirmed this message.";
@@ -98,6 +98,7 @@ export class Transcript {
       .map((entry) => this.#drawUnsent(entry));
     this.#arrange([...new Set([...stored, ...local])].map(({ element }) => element));
     this.#drawPauses();
+    this.#hideOldNotices();
     this.#earlier.hidden = !this.#next;
   }
 
@@ -114,7 +115,8 @@ export class Transcript {
     if (!record.error) return turn.stopped("Stopped. The model will not see this turn.", actions);
     const { tools_ran } = record.error;
     const message = (turn.liveError ?? record.error).message;
-    turn.failed(message + (tools_ran ? " A tool had already run." : ""), record.cause, actions);
+    const ran = `\nA ${this.thread.target.kind === "workflow" ? "step" : "tool"} had already run.`;
+    turn.failed(message + (tools_ran ? ran : ""), record.cause, actions);
   }
 
   #drawUnsent(entry) {
@@ -136,9 +138,21 @@ export class Transcript {
       turn.cards.append(card.element);
     }
     for (const id of record.approval_ids.filter((each) => !this.#referrals.has(each))) {
-      this.#referrals.set(id, new Referral(id, () => this.thread.sync()));
+      const onEnded = (wasWaiting) => {
+        this.#hideOldNotices();
+        if (wasWaiting) this.thread.sync();
+      };
+      this.#referrals.set(id, new Referral(id, onEnded));
       turn.cards.append(this.#referrals.get(id).element);
     }
+  }
+
+  /** Hides the server's sentence that a request is waiting, once its card says otherwise. */
+  #hideOldNotices() {
+    if (!this.#referrals.size) return;
+    for (const { id, output } of this.records)
+      for (const item of output)
+        if (announcedIn(item).every((each) => this.#referrals.get(each)?.ended)) this.#turns.get(id)?.hide(item);
   }
 
   #drawPauses() {

@@ -70,6 +70,10 @@ export class Turn {
     }
   }
 
+  hide(item) {
+    this.#views.get(item.id)?.element.toggleAttribute("hidden", true);
+  }
+
   /** Shows one event of the turn's stream. */
   take(event) {
     [this.#lastEvent, this.#heardAt, this.#waiting.textContent] = [event.type, Date.now(), ""];
@@ -104,9 +108,10 @@ export class Turn {
 
   failed(message, cause, actions) {
     this.#breakOff();
+    const trace = el("pre.value", {}, cause);
     this.#end([message, cause, Object.keys(actions)], () => [
       el("div.problem", { role: "alert" }, icon("alert"), prose(message), buttons(actions)),
-      cause && el("details.fold", {}, el("summary", {}, el("b.gist", {}, "Cause")), el("pre.value", {}, cause)),
+      cause && el("details.fold", {}, el("summary", {}, el("b.gist", {}, "Cause")), el("div", {}, trace)),
     ]);
   }
 

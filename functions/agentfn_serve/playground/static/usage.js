@@ -48,7 +48,7 @@ function chart(days, rows) {
     return element;
   }
   const turns = rows.reduce((sum, row) => sum + row.turns, 0);
-  const summary = `${count(turns)} ${turns === 1 ? "turn" : "turns"} · at most ${count(most)} tokens a day`;
+  const summary = `${count(turns)} ${turns === 1 ? "turn" : "turns"} · ${count(most)} tokens on the busiest day`;
   return el(
     "section.card",
     {},
