@@ -290,7 +290,9 @@ def readers(site):
                 reader.sendall(f"GET {path} HTTP/1.1\r\nhost: a\r\n{headers}\r\n".encode())
             time.sleep(1)
             started = time.monotonic()
-            assert http.get(path).text.endswith("[DONE]\n\n")
+            while "no memory to spare" in (text := http.get(path).text):
+                print("  one that reads was told to try again")
+            assert text.endswith("[DONE]\n\n")
             print(f"  one that reads waited {time.monotonic() - started:.1f} s")
             time.sleep(max(15 - (time.monotonic() - started), 0))
 
