@@ -16,7 +16,6 @@ from agentfn.targets.base import Outcome, TurnInput
 from agentfn.targets.session import decode_session, encode_session
 from agentfn.threads.history import Past, ancestors
 from agentfn.threads.state import load_state
-from agentfn.transcript import settle
 
 _HISTORY = InMemoryHistoryProvider.DEFAULT_SOURCE_ID
 _READ: WeakKeyDictionary[AgentSession, tuple[str, int, str]] = WeakKeyDictionary()
@@ -47,9 +46,8 @@ class Sessions(SessionStore):
         own_id = digest(thread.partition, head.generation)
         session = decode_session(state, own_id)
         open_calls = [asked.pause.id for asked in turns[-1].asked] if turns else []
-        if _HISTORY not in session.state and (
-            history := settle(Past(turns, revision=head.revision).messages(), open_calls)
-        ):
+        past = Past(turns, revision=head.revision)
+        if _HISTORY not in session.state and (history := past.settled(past.messages(), open_calls)):
             session.state[_HISTORY] = {"messages": history}
             _READ[session] = (own_id, len(history), digest(encode_messages(history)))
         return session

@@ -10,6 +10,7 @@ from agentfn.ids import paused_turn
 
 REQUEST_INPUT = "request_input"
 NO_RESULT = "Error: This call was rejected: the user declined it, or went on without giving it a result."
+RESULT_DELETED = "This call has no result on record, which may have been deleted. The call may have run."
 _CONTROLS = ("function_approval_request", "function_approval_response")
 
 
@@ -38,10 +39,10 @@ def without_controls(messages: Sequence[Message]) -> list[Message]:
     return kept
 
 
-def settle(messages: list[Message], still_open: Collection[str] = ()) -> list[Message]:
+def settle(messages: list[Message], still_open: Collection[str] = (), missing: str = NO_RESULT) -> list[Message]:
     """The messages with one result straight after each call, as models demand.
 
-    A result with no call is dropped, and a call with no result is given one that says so. The last calls with the
+    A result with no call is dropped, and a call with no result is given the text `missing`. The last calls with the
     ids in `still_open` are left with none.
     """
     if not any(content.call_id for message in messages for content in message.contents):
@@ -82,7 +83,7 @@ def settle(messages: list[Message], still_open: Collection[str] = ()) -> list[Me
             if others:
                 settled.append(message if len(others) == len(message.contents) else with_contents(message, others))
         due += [
-            results.get(id(call)) or Content.from_function_result(call.call_id or "", result=NO_RESULT)
+            results.get(id(call)) or Content.from_function_result(call.call_id or "", result=missing)
             for call in calls
             if is_call(call) or (id(call) in results and id(results[id(call)]) not in in_place)
         ]

@@ -86,14 +86,14 @@ class History(HistoryProvider):
     async def load(self, new: Sequence[Message], open_calls: Collection[str]) -> None:
         self.trimming.count_unloaded(disabled=self._never_cut)
         if not (self._strategy or self._compactors):
-            self.messages = settle(self.trimming.history(), open_calls)
+            self.messages = self._turn.past.settled(self.trimming.history(), open_calls)
             return
         self._compaction = compaction = Compaction(self._turn.past.slots(), self._turn.ref.position)
         if not open_calls:  # Compaction must not take away a call that is being answered.
             for compactor in self._compactors:
                 await compaction.apply(compactor.before_strategy, compactor.tokenizer)
             await compaction.apply(self._strategy, self._tokenizer, ahead=new)
-        self.messages = settle(compaction.history, open_calls)
+        self.messages = self._turn.past.settled(compaction.history, open_calls)
 
     def move_paused_exchange(self, open_calls: Collection[str], *, leave_out: bool) -> None:
         """A turn that follows an approver's decision may come between a pause and its answer.

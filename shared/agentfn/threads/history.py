@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from agent_framework import Message
@@ -12,6 +12,7 @@ from agentfn.messages import decode_messages
 from agentfn.threads.records import Asked, TurnRow
 from agentfn.threads.sizes import LARGE, first_to_ask, has_emoji, weight
 from agentfn.threads.thread import ALL_TURNS, Room, Thread
+from agentfn.transcript import NO_RESULT, RESULT_DELETED, settle
 
 Slot = tuple[int, int]
 """A stored message's place: the position of its turn, and its index among the turn's input and reply."""
@@ -104,6 +105,10 @@ class Past:
                 edited = edits.get(slot)
                 slots += [(slot, message)] if edited is None else [(slot, new) for new in decode_messages(edited)]
         return [(slot, message) for slot, message in slots if message.contents]
+
+    def settled(self, messages: list[Message], open_calls: Collection[str]) -> list[Message]:
+        """Its messages, with a result after each call. Once a turn has been edited, one that lacks it may have run."""
+        return settle(messages, open_calls, RESULT_DELETED if self.revision else NO_RESULT)
 
     def messages(self) -> list[Message]:
         if any(row.edits or len(row.input) + len(row.reply) > _LARGEST_TO_JOIN for row in self.turns):

@@ -249,6 +249,8 @@ async def test_a_thread_goes_on_after_a_pause_or_its_answer_is_deleted(instances
     assert (await host.run("a", "/say fine", caller=ALICE, thread="t")).text == "fine"
     assert b"refunded A1" not in await stored_bytes(host)
     assert len(shop.ran) == (deleted == "answer")
+    told = instances.model.requests[-1].texts("tool")
+    assert ["may have run" in text for text in told] == ([True, True] if deleted == "answer" else [])
 
 
 class Wrapper:
