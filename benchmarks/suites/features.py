@@ -1,11 +1,12 @@
 """What each optional feature costs: on each store through Python, and all together through each protocol."""
 
 import json
+import logging
 import sys
 import uuid
 from contextlib import AsyncExitStack
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 
 from agent_framework import Agent, FileMemoryProvider
 
@@ -40,7 +41,9 @@ def refund(order: str) -> str:
     return "refunded"
 
 
+@cache
 def _words(size):
+    """Made once, in the round that warms up, so that making it is not timed."""
     return " ".join(text.words(size // 4))[:size]
 
 
@@ -134,6 +137,9 @@ async def _nothing(caller, _):
 
 async def on_stores(rig):
     """CPU and table calls for each feature on each store, through Python."""
+    quiet = logging.getLogger("agentfn")  # The turns that fail on purpose would fill the terminal.
+    quiet.addHandler(handler := logging.NullHandler())
+    rig.at_end(partial(quiet.removeHandler, handler))
     port = free_port()
     await until(lambda: listening(port), rig.keep(launch([sys.executable, "-c", _RECEIVER, str(port)])))
     for label, (on, work) in _CASES.items():

@@ -23,7 +23,9 @@ async def app(scope, receive, send):
         await send({"type": "http.response.body", "body": msgspec.json.encode({"output": output})})
         return
     async for update in agent.run(request["input"], session=session, stream=True):
-        event = msgspec.json.encode({"type": "response.output_text.delta", "delta": update.text})
+        # The Responses client ends by repeating the whole text, as a replacement.
+        said = "".join(each.text for each in update.contents if each.type == "text" and each.merge_mode != "replace")
+        event = msgspec.json.encode({"type": "response.output_text.delta", "delta": said})
         await send({"type": "http.response.body", "body": b"data: %s\n\n" % event, "more_body": True})
     await send({"type": "http.response.body"})
 
